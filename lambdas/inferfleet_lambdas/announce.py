@@ -6,8 +6,8 @@ from typing import Any
 import boto3
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from inferfleet.adapters.aws import client
-from inferfleet.flows.announce import announce
+from inferfleet.adapters.aws.clients import client
+from inferfleet.flows.control.announce import announce
 from inferfleet.model.base import Json
 from inferfleet_lambdas.wiring import resources
 

@@ -2,10 +2,10 @@
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from inferfleet.decide.plan import Pruned
-from inferfleet.flows import operate
+from inferfleet.decide.control.plan import Pruned
+from inferfleet.flows.control import operate
 from inferfleet.model.base import Json
-from inferfleet.model.errand import Upkeep
+from inferfleet.model.state.requests import CacheJob
 from inferfleet_lambdas.wiring import control
 
 
@@ -22,7 +22,7 @@ def handler(event: Json, context: LambdaContext) -> Json:
         case {"weights": True}:
             return operate.weight_stores(control())
         case {"upkeep": dict(job), "region": str(region), "id": str(errand)}:
-            return operate.ask_upkeep(control(), region, errand, Upkeep.model_validate(job))
+            return operate.ask_upkeep(control(), region, errand, CacheJob.model_validate(job))
         case {"checkup": list(regions)}:
             return operate.check_clusters(control(), regions)
         case {"cluster_settings": True}:

@@ -3,11 +3,11 @@
 import boto3
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from inferfleet.adapters.aws import client
-from inferfleet.adapters.sources import Sources, s3_client
-from inferfleet.flows.pin import pin
+from inferfleet.adapters.aws.clients import client
+from inferfleet.adapters.aws.sources import Sources, s3_client
+from inferfleet.flows.control.pin import pin
 from inferfleet.model.base import Json
-from inferfleet.model.weights import PinRequest
+from inferfleet.model.state.pins import PinRequest
 from inferfleet_lambdas.wiring import control
 
 

@@ -2,7 +2,7 @@
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from inferfleet.flows.resync import report, resync
+from inferfleet.flows.control.resync import report, resync
 from inferfleet.flows.schedule import ticks
 from inferfleet.model.base import Json
 from inferfleet_lambdas.wiring import control

@@ -2,7 +2,7 @@
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from inferfleet.decide.plan import StepCall
+from inferfleet.decide.control.plan import StepCall
 from inferfleet.model.base import Json
 from inferfleet_lambdas.wiring import control
 

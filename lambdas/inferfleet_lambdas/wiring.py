@@ -8,21 +8,21 @@ from pathlib import Path
 
 import boto3
 
-from inferfleet.adapters.aws import HASTY, assuming, client, clients_of
-from inferfleet.adapters.cluster_state import ClusterState
-from inferfleet.adapters.control_state import ControlState
-from inferfleet.adapters.eks import Eks
-from inferfleet.adapters.executions import Executions
-from inferfleet.adapters.items import Items
-from inferfleet.adapters.kube import Kube
-from inferfleet.adapters.lease import Lease
-from inferfleet.adapters.queues import Queue, Queues
-from inferfleet.adapters.records import Records
-from inferfleet.flows.cluster import ClusterSide
-from inferfleet.flows.converge import Control
+from inferfleet.adapters.aws.clients import HASTY, assuming, client, clients_of
+from inferfleet.adapters.aws.eks import Eks
+from inferfleet.adapters.aws.executions import Executions
+from inferfleet.adapters.aws.queues import Queue, Queues
+from inferfleet.adapters.kubernetes.kube import Kube
+from inferfleet.adapters.store.cluster_state import ClusterState
+from inferfleet.adapters.store.control_state import ControlState
+from inferfleet.adapters.store.items import Items
+from inferfleet.adapters.store.lease import Lease
+from inferfleet.adapters.store.records import Records
+from inferfleet.flows.cluster.context import ClusterContext
+from inferfleet.flows.control.converge import Control
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
 from inferfleet.model.resources import SETTINGS_FILE, Resources
-from inferfleet.model.settings import Settings
 
 
 @cache
@@ -51,7 +51,7 @@ def control() -> Control:
 
 
 @cache
-def cluster_side() -> ClusterSide:
+def cluster_context() -> ClusterContext:
     names, session, region = resources(), boto3.Session(), os.environ["AWS_REGION"]
     settings = names.settings
     at_home = session
@@ -59,7 +59,7 @@ def cluster_side() -> ClusterSide:
         at_home = assuming(session, names.arn("iam", f"role/{names.home_role(region)}"))
     records = Records(client(at_home, "dynamodb", settings.home_region), names.state_table)
     start_survey = _starter(session, region, "survey")
-    return ClusterSide(
+    return ClusterContext(
         settings=settings,
         region=region,
         kube=Kube(Eks(session, region, settings.clusters[region])),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from inferfleet.model.settings import Timings
+from inferfleet.model.api.settings import Timings
 from inferfleet_bench.analysis_rollouts import READ_SECONDS, RULES, Outcomes, Plan, simulate
 from inferfleet_bench.analysis_traffic import Wander, World
 

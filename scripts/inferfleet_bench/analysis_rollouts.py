@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from inferfleet.decide.analysis.statistics import Tests, convicting, thresholds, weigh
-from inferfleet.model.analysis import Analysis
+from inferfleet.decide.cluster.analysis.statistics import Tests, convicting, thresholds, weigh
+from inferfleet.model.api.analysis import Analysis
 from inferfleet_bench.analysis_traffic import SCRAPE_SECONDS, Floats, Side, World, region
 
 REGIONS = 3

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from inferfleet.decide.analysis.exposition import Timed
-from inferfleet.decide.analysis.meter import Interval
+from inferfleet.decide.cluster.analysis.exposition import Timed
+from inferfleet.decide.cluster.analysis.meter import Interval
 
 Floats = NDArray[np.float64]
 

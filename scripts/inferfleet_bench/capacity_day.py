@@ -4,10 +4,11 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from inferfleet.decide.capacity.readings import Reading
-from inferfleet.decide.capacity.scaling import FAST_SECONDS, scale
-from inferfleet.decide.capacity.spot import WAIT_SECONDS, Pods, Split, split
-from inferfleet.model.autoscaling import Autoscaling, Scaling
+from inferfleet.decide.cluster.autoscaler.readings import Reading
+from inferfleet.decide.cluster.autoscaler.scaling import FAST_SECONDS, scale
+from inferfleet.decide.control.assign.spot import WAIT_SECONDS, Pods, Split, split
+from inferfleet.model.api.autoscaling import Autoscaling
+from inferfleet.model.state.scaling import Scaling
 
 DAY = 86400
 TICK = FAST_SECONDS

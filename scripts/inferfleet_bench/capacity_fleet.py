@@ -2,8 +2,8 @@
 
 import random
 
-from inferfleet.decide.capacity.placement import Candidate
-from inferfleet.model.inventory import COMPUTE_CAPABILITY, Capacity, Inventory, Machine, Nodes, Offer, Pool, Stock
+from inferfleet.decide.control.placement.ranking import Candidate
+from inferfleet.model.state.inventory import COMPUTE_CAPABILITY, Capacity, Inventory, Machine, Nodes, Offer, Pool, Stock
 
 CARDS = {"t4": 16384, "a10g": 22888, "l40s": 45776, "a100": 40960, "h100": 81920}
 CAPACITIES: dict[Capacity, float] = {"on-demand": 1.0, "spot": 0.4}

@@ -4,8 +4,8 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from inferfleet.model.api.settings import Timings
 from inferfleet.model.resources import Metric, Resources
-from inferfleet.model.settings import Timings
 from inferfleet_bench import rig
 from inferfleet_sandbox.aws.calls import Call
 from inferfleet_sandbox.control import DEFAULT_REGIONS

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from inferfleet.adapters.items import typed
+from inferfleet.adapters.store.items import typed
 from inferfleet.model import kinds
 from inferfleet.model.base import Json
 from inferfleet.model.resources import Resources

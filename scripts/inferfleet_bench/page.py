@@ -7,10 +7,10 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, Page
 
-from inferfleet.adapters.items import typed
+from inferfleet.adapters.store.items import typed
 from inferfleet.model import kinds
+from inferfleet.model.api.item import KEY
 from inferfleet.model.base import Json
-from inferfleet.model.item import KEY
 from inferfleet.model.names import REVISION
 from inferfleet_bench import rig
 from inferfleet_bench.browser import CHROMIUM, chromium, dashboard

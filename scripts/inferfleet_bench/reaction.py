@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from inferfleet.adapters.kube import Kube
-from inferfleet.decide.objects import Objects
+from inferfleet.adapters.kubernetes.kube import Kube
+from inferfleet.decide.cluster.objects.desired import Objects
 from inferfleet.model import kinds
 from inferfleet.model.names import INSTANCE
 from inferfleet_bench import rig

@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from inferfleet.adapters.eks import Access
-from inferfleet.adapters.kube import Kube
-from inferfleet.adapters.records import key
-from inferfleet.decide.objects import Objects, desired_objects
-from inferfleet.decide.preview import preview
-from inferfleet.decide.world import World
+from inferfleet.adapters.aws.eks import Access
+from inferfleet.adapters.kubernetes.kube import Kube
+from inferfleet.adapters.store.records import key
+from inferfleet.decide.cluster.objects.desired import Objects, desired_objects
+from inferfleet.decide.control.preview import preview
+from inferfleet.decide.control.world import World
 from inferfleet.model.base import Json
-from inferfleet.model.cluster import ClusterRecord
-from inferfleet.model.endpoint import Endpoint, Ledger, Revision
 from inferfleet.model.resources import Partition, Resources
+from inferfleet.model.state.cluster import ClusterRecord
+from inferfleet.model.state.endpoint import Endpoint, Reservations, Revision
 from inferfleet_sandbox import control
 from inferfleet_sandbox.remote import Admin, Remote, until
 
@@ -81,7 +81,9 @@ def direct_objects(remote: Remote, written: Json, region: str) -> Objects:
     """The objects that inferfleet would make for an item, marked as another installation's."""
     other = remote.settings.model_copy(update={"installation": "floor"})
     revisions: dict[str, Revision] = {}
-    world = World(other, time.time(), {}, revisions.__getitem__, lambda _: Ledger(), lambda _: ClusterRecord(), str)
+    world = World(
+        other, time.time(), {}, revisions.__getitem__, lambda _: Reservations(), lambda _: ClusterRecord(), str
+    )
     return desired_objects(
         preview(Endpoint(name=written["endpoint_name"]), written, world)[1][region], other.installation
     )

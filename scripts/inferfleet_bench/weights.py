@@ -15,7 +15,7 @@ from pathlib import Path
 
 import boto3
 
-from inferfleet.adapters.sources import Sources, s3_client
+from inferfleet.adapters.aws.sources import Sources, s3_client
 from inferfleet.weights import shipping
 from inferfleet_bench.weights_server import BUCKET, Server, make_shard
 

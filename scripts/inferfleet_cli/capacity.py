@@ -11,8 +11,8 @@ from inferfleet_cli.options import Connect
 
 if TYPE_CHECKING:
     from inferfleet.client.clusters import Order
-    from inferfleet.model.cluster import ClusterSummary
-    from inferfleet.model.errand import Preview
+    from inferfleet.model.api.preview import Preview
+    from inferfleet.model.state.cluster import ClusterSummary
 
 _ORDERS: "dict[Order, str]" = {
     "cordon": "Place nothing new in a cluster.",

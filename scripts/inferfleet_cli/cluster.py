@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from inferfleet.model.settings import Settings
+    from inferfleet.model.api.settings import Settings
 
 
 def read_settings(path: Path) -> "Settings":
     """From a `cdk.json`, or a file of the settings alone."""
     from pydantic import ValidationError
 
+    from inferfleet.model.api.settings import Settings
     from inferfleet.model.base import problems
-    from inferfleet.model.settings import Settings
 
     try:
         written = json.loads(path.read_bytes())
@@ -48,7 +48,7 @@ def rbac(region: str | None, path: Path, count_gpus: bool) -> None:
     """Print the namespaces and the least RBAC that inferfleet needs, for `kubectl apply -f -`."""
     import yaml
 
-    from inferfleet.decide.rbac import cluster_access
+    from inferfleet.decide.cluster.rbac import cluster_access
 
     settings = read_settings(path)
     choices = [

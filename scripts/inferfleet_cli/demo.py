@@ -11,9 +11,10 @@ from pathlib import Path
 import click
 
 from inferfleet.client import Client
+from inferfleet.model.api.events import EventType
 from inferfleet.model.base import Json
-from inferfleet.model.events import Event, EventType
 from inferfleet.model.kinds import DEPLOYMENT
+from inferfleet.model.state.events import Event
 from inferfleet_cli import show
 from inferfleet_cli.outcome import await_endpoint
 from inferfleet_sandbox import control

@@ -15,8 +15,8 @@ import yaml
 from boto3.dynamodb.types import TypeDeserializer
 
 from inferfleet.client import InferfleetError
+from inferfleet.model.api.item import KEY
 from inferfleet.model.base import Json, plain_text
-from inferfleet.model.item import KEY
 
 SUFFIXES = (".json", ".yaml", ".yml")
 LARGEST_FILE = 32 << 20
@@ -207,7 +207,7 @@ def read(paths: Iterable[str]) -> list[Document]:
 
 def valid_items(paths: Iterable[str]) -> list[Json]:
     """All the items, or all their errors: nothing is written from a set of files that has one."""
-    from inferfleet.decide.admission import check
+    from inferfleet.decide.render.admission import check
 
     documents, errors = read(paths), []
     first: dict[str, Document] = {}

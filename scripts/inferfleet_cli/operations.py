@@ -9,7 +9,7 @@ from inferfleet_cli import options
 from inferfleet_cli.options import Connect
 
 if TYPE_CHECKING:
-    from inferfleet.model.errand import Preview
+    from inferfleet.model.api.preview import Preview
 
 
 def _described(preview: "Preview") -> str:

@@ -8,7 +8,7 @@ from inferfleet_cli import options
 from inferfleet_cli.options import Connect
 
 if TYPE_CHECKING:
-    from inferfleet.model.policy import CommandAction
+    from inferfleet.model.api.rollout import CommandAction
 
 _ORDERS: "dict[CommandAction, str]" = {
     "approve": "Let the present step go on once it has passed.",

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import click
 
+from inferfleet.model.api.events import MEANINGS
+from inferfleet.model.api.item import Item
+from inferfleet.model.api.settings import Settings
+from inferfleet.model.api.status import RegionStatus, State, Status
 from inferfleet.model.engines import ENGINES
-from inferfleet.model.events import MEANINGS
 from inferfleet.model.failure import POLICY
-from inferfleet.model.item import Item
-from inferfleet.model.settings import Settings
-from inferfleet.model.status import RegionStatus, State, Status
 from inferfleet_cli.main import cli
 from inferfleet_docs.fields import sections, table
 

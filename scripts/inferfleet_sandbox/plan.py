@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json, Region, problems
-from inferfleet.model.settings import Settings
 from inferfleet_sandbox import isolated
 from inferfleet_sandbox.certificates import Certificates, issue
 from inferfleet_sandbox.errors import SandboxError
@@ -34,7 +34,7 @@ PRICES = {
 HANDLERS = ("reconcile", "survey")
 
 
-class Site(BaseModel):
+class ClusterDeployment(BaseModel):
     """One region's cluster."""
 
     region: str
@@ -75,7 +75,7 @@ class Site(BaseModel):
 class Plan(BaseModel):
     folder: Folder
     settings: Settings
-    sites: dict[str, Site]
+    sites: dict[str, ClusterDeployment]
     gpus: int
     traefik: bool
     crds: Path | None
@@ -100,7 +100,7 @@ def draw_up(folder: Folder, regions: Sequence[str], gpus: int, overrides: Mappin
         if not crds:
             raise SandboxError("Traefik needs the official Gateway API schemas; name their folder in INFERFLEET_CRDS")
     sites = {
-        region: Site(
+        region: ClusterDeployment(
             region=region,
             files=folder.clusters / region,
             pod_range=pod_range,
@@ -138,7 +138,7 @@ def _checked(regions: Sequence[str]) -> list[str]:
     return names
 
 
-def _settings(sites: Mapping[str, Site], overrides: Mapping[str, Any]) -> Settings:
+def _settings(sites: Mapping[str, ClusterDeployment], overrides: Mapping[str, Any]) -> Settings:
     # The stand-ins read a plan too, and should not pay for importing boto3.
     from inferfleet_sandbox.aws import ACCOUNT
 

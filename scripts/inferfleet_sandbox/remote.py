@@ -13,11 +13,11 @@ from urllib.parse import urlencode
 
 import urllib3
 
-from inferfleet.adapters.items import Row, typed
+from inferfleet.adapters.store.items import Row, typed
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import Kind
 from inferfleet.model.names import INSTANCE
-from inferfleet.model.settings import Settings
 from inferfleet_sandbox.aws.calls import CallLog
 from inferfleet_sandbox.aws.deployment import Clients, deploy, synthesize
 from inferfleet_sandbox.aws.environment import without_profiles

@@ -17,8 +17,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from platformdirs import user_cache_path
 
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.resources import SETTINGS_FILE
-from inferfleet.model.settings import Settings
 
 LIBRARIES = ("aws-lambda-powertools", "boto3", "prometheus-client", "pydantic", "urllib3")
 # botocore describes some 400 services. A client for one that is not named here cannot be made in a function.

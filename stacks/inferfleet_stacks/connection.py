@@ -5,10 +5,10 @@ from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
+from inferfleet.model.api.events import EventType
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.events import EventType
 from inferfleet.model.resources import EVENT_SOURCE, Resources
-from inferfleet.model.settings import Settings
 from inferfleet_stacks import access
 
 

@@ -4,8 +4,8 @@ import json
 
 from pydantic import ValidationError
 
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import problems
-from inferfleet.model.settings import Settings
 
 CONTEXT_KEY = "inferfleet"
 

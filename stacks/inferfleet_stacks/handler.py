@@ -9,8 +9,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
+from inferfleet.model.api.settings import Vpc
 from inferfleet.model.resources import Resources
-from inferfleet.model.settings import Vpc
 from inferfleet_stacks.bundle import Bundle
 from inferfleet_stacks.nag import acknowledge
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from aws_cdk import Stack, Stage
 
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.resources import Resources
-from inferfleet.model.settings import Settings
 from inferfleet_stacks.bundle import LAMBDA, Target, build
 from inferfleet_stacks.cluster import ClusterStack
 from inferfleet_stacks.control import ControlStack

@@ -9,8 +9,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_lambda_destinations as destinations
 from aws_cdk import aws_lambda_event_sources as sources
 
+from inferfleet.model.api.settings import Timings
 from inferfleet.model.base import Json
-from inferfleet.model.settings import Timings
 from inferfleet_stacks.alarms import LAG, PERIOD, Alarms
 from inferfleet_stacks.handler import Handler
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from inferfleet.model.settings import Settings
+from inferfleet.model.api.settings import Settings
 from inferfleet_stacks import bundle
 from tests.infra.rig import VARIANTS, Apps
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.settings import Settings
 from inferfleet_sandbox import aws, programs
 from inferfleet_sandbox.aws.environment import without_profiles
 from inferfleet_sandbox.errors import SandboxError

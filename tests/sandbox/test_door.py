@@ -11,8 +11,8 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError
 
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.resources import Resources
-from inferfleet.model.settings import Settings
 from inferfleet_sandbox import control
 from inferfleet_sandbox.aws.deployment import Clients
 from tests.sandbox.rig import NAMESPACE, Cluster, eventually

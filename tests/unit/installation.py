@@ -1,4 +1,4 @@
-from inferfleet.model.settings import Settings
+from inferfleet.model.api.settings import Settings
 
 US, EU, AP = "us-east-1", "eu-west-1", "ap-northeast-1"
 GATEWAY = {"name": "inference", "namespace": "gateway", "controller": "generic", "url": "https://models.example.com"}

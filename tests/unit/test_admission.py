@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from inferfleet.decide.admission import check
-from inferfleet.decide.pod import revision_of
-from inferfleet.model.item import INTENT
-from inferfleet.model.spec import REPLACE_FIELDS, Cost, Spec
+from inferfleet.decide.render.admission import check
+from inferfleet.decide.render.pod import revision_of
+from inferfleet.model.api.item import INTENT
+from inferfleet.model.api.spec import REPLACE_FIELDS, Cost, Spec
 from tests.unit.installation import AP, EU, US, item, settings
 
 SETTINGS = settings()

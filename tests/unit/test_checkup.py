@@ -2,12 +2,12 @@
 
 import pytest
 
-from inferfleet.adapters.kube import ApiError
-from inferfleet.decide.checkup import access, claims, gateways, pools
-from inferfleet.flows.checkup import examine
-from inferfleet.flows.cluster import ClusterSide
-from inferfleet.model.checkup import CHECKS, completed
-from inferfleet.model.settings import Gateway
+from inferfleet.adapters.kubernetes.kube import ApiError
+from inferfleet.decide.cluster.doctor import access, claims, gateways, pools
+from inferfleet.flows.cluster.context import ClusterContext
+from inferfleet.flows.cluster.doctor import examine
+from inferfleet.model.api.doctor import CHECKS, completed
+from inferfleet.model.api.settings import Gateway
 from tests.unit.installation import AP, EU, US, settings
 
 ALB = Gateway(name="inference", namespace="gateway", controller="alb")
@@ -162,7 +162,7 @@ class Api:
 
 
 def examined(api):
-    side = ClusterSide(settings(), US, api, *[None] * 6)
+    side = ClusterContext(settings(), US, api, *[None] * 6)
     return {check.check: check for check in examine(side, "survey")}
 
 

@@ -4,7 +4,7 @@ import boto3
 import moto
 import pytest
 
-from inferfleet.adapters.items import Items
+from inferfleet.adapters.store.items import Items
 from inferfleet.client import Client, ConcurrentEditError, InferfleetError
 from tests.unit.installation import item
 

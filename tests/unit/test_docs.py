@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from inferfleet.model.events import MEANINGS, EventType
+from inferfleet.model.api.events import MEANINGS, EventType
 from inferfleet.model.failure import POLICY, Code
 from inferfleet_docs.pages import pages
 

@@ -9,9 +9,9 @@ import boto3
 import pytest
 from botocore.stub import Stubber
 
-from inferfleet.adapters.eks import Eks, token
+from inferfleet.adapters.aws.eks import Eks, token
+from inferfleet.model.api.settings import Cluster
 from inferfleet.model.failure import FailureError
-from inferfleet.model.settings import Cluster
 
 
 def parts(bearer):

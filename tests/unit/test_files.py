@@ -3,9 +3,9 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from inferfleet.adapters.items import typed
+from inferfleet.adapters.store.items import typed
 from inferfleet.client import InferfleetError
-from inferfleet.decide.admission import check
+from inferfleet.decide.render.admission import check
 from inferfleet_cli.files import valid_items
 from inferfleet_cli.main import cli
 

@@ -9,11 +9,11 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from inferfleet.adapters.items import typed
+from inferfleet.adapters.store.items import typed
 from inferfleet.client import InferfleetError
 from inferfleet.client.importing import import_documents
-from inferfleet.decide.admission import check
-from inferfleet.decide.pod import render, revision_of
+from inferfleet.decide.render.admission import check
+from inferfleet.decide.render.pod import render, revision_of
 from inferfleet_cli.main import cli
 from tests.unit.installation import AP, US, item, settings
 

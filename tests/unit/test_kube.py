@@ -9,8 +9,8 @@ import time
 import pytest
 import urllib3
 
-from inferfleet.adapters import kube
-from inferfleet.adapters.eks import Access
+from inferfleet.adapters.aws.eks import Access
+from inferfleet.adapters.kubernetes import kube
 from inferfleet.model.failure import Code, FailureError
 from inferfleet.model.kinds import POD
 from inferfleet_sandbox.certificates import issue

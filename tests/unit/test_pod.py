@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from inferfleet.decide.pod import render, revision_of
-from inferfleet.model.spec import Spec
+from inferfleet.decide.render.pod import render, revision_of
+from inferfleet.model.api.spec import Spec
 from tests.unit.installation import AP, EU, US, settings
 
 SETTINGS = settings()

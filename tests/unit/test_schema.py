@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft7Validator
 
-from inferfleet.decide.admission import check
-from inferfleet.model.item import Item
-from inferfleet.model.policy import RolloutPolicy
-from inferfleet.model.spec import Spec
+from inferfleet.decide.render.admission import check
+from inferfleet.model.api.item import Item
+from inferfleet.model.api.rollout import RolloutPolicy
+from inferfleet.model.api.spec import Spec
 from inferfleet_cli.main import cli
 from tests.unit.installation import item
 

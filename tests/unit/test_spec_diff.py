@@ -1,6 +1,6 @@
 import pytest
 
-from inferfleet.decide.spec_diff import spec_differences
+from inferfleet.decide.render.spec_diff import spec_differences
 
 
 def differences(before, after):

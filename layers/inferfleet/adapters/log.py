@@ -6,7 +6,7 @@ from typing import Any
 from aws_lambda_powertools import Logger
 from botocore.exceptions import BotoCoreError, ClientError
 
-from inferfleet.adapters.aws import error_code
+from inferfleet.adapters.aws.clients import error_code
 from inferfleet.model.failure import FailureError
 
 logger = Logger()

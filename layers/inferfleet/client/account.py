@@ -9,10 +9,10 @@ import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 from pydantic import TypeAdapter, ValidationError
 
-from inferfleet.adapters.aws import client
+from inferfleet.adapters.aws.clients import client
 from inferfleet.client.errors import InferfleetError
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json, Region, problems
-from inferfleet.model.settings import Settings
 
 USABLE = ("ACTIVE", "UPDATING")
 # Lambda takes no more.

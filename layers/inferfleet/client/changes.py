@@ -5,9 +5,9 @@ from typing import Any
 
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError
-from inferfleet.decide.admission import check
+from inferfleet.decide.render.admission import check
+from inferfleet.model.api.item import KEY, desired_state
 from inferfleet.model.base import Json, storable
-from inferfleet.model.item import KEY, desired_state
 
 
 def _lay_over(target: Json, fields: Mapping[str, Any]) -> None:

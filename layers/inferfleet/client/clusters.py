@@ -6,8 +6,8 @@ from typing import Any, Literal
 from inferfleet.client.endpoints import Client
 from inferfleet.client.errors import InferfleetError
 from inferfleet.client.operations import ask, typed_intent
-from inferfleet.model.cluster import ClusterSummary
-from inferfleet.model.errand import Preview
+from inferfleet.model.api.preview import Preview
+from inferfleet.model.state.cluster import ClusterSummary
 
 Order = Literal["cordon", "uncordon", "drain"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from inferfleet.client.endpoints import Client
 from inferfleet.client.operations import ask, clusters
-from inferfleet.model.checkup import Check
+from inferfleet.model.api.doctor import Check
 
 
 def diagnose(client: Client, regions: Iterable[str] = ()) -> list[Check]:

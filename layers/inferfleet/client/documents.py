@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
+from inferfleet.model.api.item import INTENT, KEY, MIRROR
 from inferfleet.model.base import Json, plain_text
-from inferfleet.model.item import INTENT, KEY, MIRROR
 
 _PLACES = {"name": -2, "type": -2, "image": -1, "pod_patch": 1}
 

@@ -12,16 +12,16 @@ from typing import Any, Literal
 
 import boto3
 
-from inferfleet.adapters.aws import client
-from inferfleet.adapters.control_state import ControlState
-from inferfleet.adapters.items import Items, Row
-from inferfleet.adapters.records import Records
+from inferfleet.adapters.aws.clients import client
+from inferfleet.adapters.store.control_state import ControlState
+from inferfleet.adapters.store.items import Items, Row
+from inferfleet.adapters.store.records import Records
 from inferfleet.client.discovery import installation_of, only_installation
 from inferfleet.client.documents import as_printed
 from inferfleet.client.errors import ConcurrentEditError, InferfleetError, NotFoundError
-from inferfleet.decide.admission import check
+from inferfleet.decide.render.admission import check
+from inferfleet.model.api.item import INTENT, KEY, MIRROR, desired_state
 from inferfleet.model.base import Json, storable
-from inferfleet.model.item import INTENT, KEY, MIRROR, desired_state
 from inferfleet.model.resources import prefix
 
 ATTEMPTS = 8

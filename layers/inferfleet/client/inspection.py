@@ -5,20 +5,20 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from inferfleet.adapters.control_state import StaleError
+from inferfleet.adapters.store.control_state import StaleError
 from inferfleet.client.endpoints import Client
 from inferfleet.client.errors import NotFoundError
-from inferfleet.decide.analysis import Evidence
-from inferfleet.decide.analysis.series import Tally
-from inferfleet.decide.goals import participants, steps
-from inferfleet.decide.spec_diff import Difference, spec_differences
-from inferfleet.decide.waves import all_waves
+from inferfleet.decide.cluster.analysis import Evidence
+from inferfleet.decide.cluster.analysis.series import Tally
+from inferfleet.decide.control.goals import participants, steps
+from inferfleet.decide.control.waves import all_waves
+from inferfleet.decide.render.spec_diff import Difference, spec_differences
+from inferfleet.model.api.events import EventType
 from inferfleet.model.base import Json
-from inferfleet.model.drift import Drift
-from inferfleet.model.endpoint import Endpoint, Entry, Rollout
-from inferfleet.model.events import EventType
 from inferfleet.model.resources import Partition
-from inferfleet.model.trial import Verdict
+from inferfleet.model.state.analysis import Verdict
+from inferfleet.model.state.drift import Drift
+from inferfleet.model.state.endpoint import Endpoint, Entry, Rollout
 
 Progress = Literal["done", "present", "ahead"]
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferfleet.adapters.eks import Access
+from inferfleet.adapters.aws.eks import Access
 from inferfleet.client.errors import InferfleetError
 from inferfleet.model.base import Json
 

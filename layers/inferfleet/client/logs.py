@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferfleet.adapters.eks import Eks
-from inferfleet.adapters.kube import ApiError, Kube
+from inferfleet.adapters.aws.eks import Eks
+from inferfleet.adapters.kubernetes.kube import ApiError, Kube
 from inferfleet.client.endpoints import Client
 from inferfleet.client.errors import InferfleetError, NotFoundError
 from inferfleet.client.kubeconfig import context_for

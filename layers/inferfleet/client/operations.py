@@ -7,15 +7,15 @@ from typing import Any
 
 from botocore.config import Config
 
-from inferfleet.adapters.aws import client as aws_client
-from inferfleet.adapters.items import typed
+from inferfleet.adapters.aws.clients import client as aws_client
+from inferfleet.adapters.store.items import typed
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
+from inferfleet.model.api.item import INTENT, KEY
+from inferfleet.model.api.preview import Preview
+from inferfleet.model.api.settings import Cluster
 from inferfleet.model.base import Json
-from inferfleet.model.errand import Preview
-from inferfleet.model.item import INTENT, KEY
 from inferfleet.model.resources import prefix
-from inferfleet.model.settings import Cluster
 
 _LONG = Config(connect_timeout=5, read_timeout=130, retries={"total_max_attempts": 1})
 

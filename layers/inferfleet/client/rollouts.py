@@ -4,10 +4,10 @@ import uuid
 
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
-from inferfleet.decide.history import with_revision
+from inferfleet.decide.control.history import with_revision
+from inferfleet.model.api.rollout import CommandAction
 from inferfleet.model.base import Json
-from inferfleet.model.endpoint import Endpoint, Entry
-from inferfleet.model.policy import CommandAction
+from inferfleet.model.state.endpoint import Endpoint, Entry
 
 ANSWER_SECONDS = 60
 

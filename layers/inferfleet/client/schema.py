@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from inferfleet.model.api.item import KEY, NAME, Item
 from inferfleet.model.base import Json
-from inferfleet.model.item import KEY, NAME, Item
 
 _BLANK: Json = {"enum": [None, "", [], {}]}
 _NUMBER = r"^\s*[-+]?[0-9_.]+([eE][-+]?[0-9]+)?\s*$"

@@ -5,9 +5,9 @@ from typing import get_args
 
 from inferfleet.client.endpoints import Client
 from inferfleet.client.errors import InferfleetError
+from inferfleet.model.api.item import desired_state
+from inferfleet.model.api.status import Phase, State
 from inferfleet.model.base import Json
-from inferfleet.model.item import desired_state
-from inferfleet.model.status import Phase, State
 
 CONDITIONS = ("done", "deleted", *(state.lower() for state in State), *get_args(Phase))
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from inferfleet.adapters.mirrors import MirrorBucket
-from inferfleet.adapters.sources import Bounds, Sources, s3_client
+from inferfleet.adapters.aws.mirrors import MirrorBucket
+from inferfleet.adapters.aws.sources import Bounds, Sources, s3_client
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError
 from inferfleet.client.operations import ask
+from inferfleet.model.api.weights import MOST_FILES
 from inferfleet.model.base import Json
-from inferfleet.model.weights import MOST_FILES
 from inferfleet.weights.manifest import Manifest
 
 Verb = Literal["list", "verify", "prune"]

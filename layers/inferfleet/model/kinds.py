@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inferfleet.model.settings import Cluster
+from inferfleet.model.api.settings import Cluster
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from inferfleet.model.settings import Settings
+from inferfleet.model.api.settings import Settings
 
 SETTINGS_FILE = "settings.json"
 # Records in a cluster's partition. They share the survey's inbox with endpoints, whose names have no capitals.
-HEARTBEAT, STOCKTAKE, CATALOGUE = "Heartbeat", "Stocktake", "Catalogue"
+HEARTBEAT, INVENTORY, CATALOGUE = "Heartbeat", "Stocktake", "Catalogue"
 EVENT_SOURCE = "inferfleet"
 METRIC_NAMESPACE = "inferfleet"
 

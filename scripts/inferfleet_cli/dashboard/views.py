@@ -3,9 +3,9 @@
 from decimal import Decimal
 from typing import Any
 
+from inferfleet.model.api.item import KEY
 from inferfleet.model.base import Json
 from inferfleet.model.failure import clip
-from inferfleet.model.item import KEY
 
 LONGEST_ROW_MESSAGE = 300
 

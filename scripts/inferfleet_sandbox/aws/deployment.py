@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.settings import Settings
 from inferfleet_sandbox import programs
 from inferfleet_sandbox.errors import SandboxError
 

@@ -4,7 +4,7 @@ import sys
 
 from aws_cdk import App
 
-from inferfleet.model.settings import Settings
+from inferfleet.model.api.settings import Settings
 from inferfleet_stacks.bundle import HOST, BundleError
 from inferfleet_stacks.installation import add_stacks
 

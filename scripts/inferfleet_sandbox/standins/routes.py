@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from inferfleet.model.api.settings import Gateway
 from inferfleet.model.base import Json
-from inferfleet.model.settings import Gateway
 from inferfleet_sandbox.standins.api import Key, key_of
 
 # Envoy Gateway's default, which cuts a long generation unless the route says otherwise.

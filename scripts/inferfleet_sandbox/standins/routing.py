@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections import defaultdict
 
+from inferfleet.model.api.settings import Cluster
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import GRANT, ROUTE, SERVICE
-from inferfleet.model.settings import Cluster
 from inferfleet_sandbox.standins import routes
 from inferfleet_sandbox.standins.api import MERGE, Api, Backlog, Key, Mirror, now, path_of
 from inferfleet_sandbox.standins.balancer import Balancer

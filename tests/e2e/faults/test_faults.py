@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from inferfleet.adapters.records import key
+from inferfleet.adapters.store.records import key
 from inferfleet_sandbox.remote import until
 from tests.e2e.harness import EU, US, V1, V2
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from inferfleet.adapters.kube import ApiError
-from inferfleet.decide.analysis import Arm, Evidence
-from inferfleet.flows.examine import Examiner
-from inferfleet.model.analysis import Analysis
+from inferfleet.adapters.kubernetes.kube import ApiError
+from inferfleet.decide.cluster.analysis import Arm, Evidence
+from inferfleet.flows.cluster.canary import CanaryAnalyzer
+from inferfleet.model.api.analysis import Analysis
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.settings import Settings
-from inferfleet.model.trial import Trial, Verdict
+from inferfleet.model.state.analysis import AnalysisRun, Verdict
 
 START = 1_800_000_000.0
 REGION = "eu-west-1"
@@ -87,7 +87,7 @@ class Fleet:
         self.canary = [Pod("new-0")]
         self.stable = [Pod("old-0", START - 86_400, succeeded=50_000, seconds=50_000, first_token_seconds=5000)]
         self.frameworks = {"new": "vllm", "old": "vllm"}
-        self.trial = Trial(
+        self.trial = AnalysisRun(
             id="rollout-1",
             canary="new",
             stable="old",
@@ -102,7 +102,7 @@ class Fleet:
         self.scraped: list[tuple[str, int]] = []
         self._random = random.Random(seed)
         self._settings = settings(**installed or {})
-        self._examiner = Examiner(self._settings, REGION, self._scrape)
+        self._examiner = CanaryAnalyzer(self._settings, REGION, self._scrape)
 
     def _scrape(self, namespace: str, name: str, port: int) -> str:
         self.scraped.append((name, port))

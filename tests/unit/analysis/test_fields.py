@@ -7,7 +7,7 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from inferfleet.model.analysis import Analysis
+from inferfleet.model.api.analysis import Analysis
 from inferfleet.model.base import problems
 from tests.unit.analysis.fleet import settings
 

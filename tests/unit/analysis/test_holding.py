@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from inferfleet.flows import examine
+from inferfleet.flows.cluster import canary
 from tests.unit.analysis.fleet import START, Fleet, Pod, outcomes
 
 
@@ -49,7 +49,7 @@ def test_one_unreadable_pod_among_many_does_not_pause():
 
 
 def test_a_scrape_that_hangs_is_given_up(monkeypatch):
-    monkeypatch.setattr(examine, "DEADLINE_SECONDS", 0.05)
+    monkeypatch.setattr(canary, "DEADLINE_SECONDS", 0.05)
     fleet, released = Fleet(), threading.Event()
     fleet.canary[0].metrics = lambda: released.wait(10) and ""
     verdict = fleet.look()

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from inferfleet.adapters.records import pack
-from inferfleet.decide.analysis import Evidence
-from inferfleet.decide.analysis.exposition import Timed
-from inferfleet.decide.analysis.meter import Interval
-from inferfleet.decide.analysis.series import MOST_POINTS, extend
+from inferfleet.adapters.store.records import pack
+from inferfleet.decide.cluster.analysis import Evidence
+from inferfleet.decide.cluster.analysis.exposition import Timed
+from inferfleet.decide.cluster.analysis.meter import Interval
+from inferfleet.decide.cluster.analysis.series import MOST_POINTS, extend
 from tests.unit.analysis.fleet import Fleet
 
 

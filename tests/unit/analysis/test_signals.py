@@ -12,7 +12,7 @@ import pytest
 import urllib3
 from moto import mock_aws
 
-from inferfleet.adapters.signals import Prometheus
+from inferfleet.adapters.aws.signals import Prometheus
 from tests.unit.analysis.fleet import REGION, Fleet, outcomes
 
 

@@ -6,9 +6,9 @@ from math import comb
 import numpy as np
 import pytest
 
-from inferfleet.decide.analysis import betting, statistics
-from inferfleet.decide.analysis.meter import Interval
-from inferfleet.model.analysis import Analysis
+from inferfleet.decide.cluster.analysis import betting, statistics
+from inferfleet.decide.cluster.analysis.meter import Interval
+from inferfleet.model.api.analysis import Analysis
 from inferfleet_bench.analysis import NOISY
 from inferfleet_bench.analysis_rollouts import Plan, sequential, simulate
 from inferfleet_bench.analysis_traffic import World, region

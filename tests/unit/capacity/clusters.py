@@ -2,9 +2,9 @@
 
 import itertools
 
-from inferfleet.decide.capacity.inventory import take_inventory
-from inferfleet.model.catalogue import Catalogue
-from inferfleet.model.inventory import COMPUTE_CAPABILITY, Machine
+from inferfleet.decide.cluster.inventory import take_inventory
+from inferfleet.model.state.catalogue import Catalogue
+from inferfleet.model.state.inventory import COMPUTE_CAPABILITY, Machine
 
 GPU = "nvidia.com/gpu"
 _serial = itertools.count()

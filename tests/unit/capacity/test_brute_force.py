@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import pytest
 
-from inferfleet.decide.capacity.need import Need
-from inferfleet.decide.capacity.placement import Candidate, place
-from inferfleet.model.placement import Placement
+from inferfleet.decide.control.placement.need import Need
+from inferfleet.decide.control.placement.ranking import Candidate, place
+from inferfleet.model.api.placement import Placement
 from tests.unit.capacity.clusters import CATALOGUE, GPU, MACHINES, inventory, node, only, pod, pool
 
 VRAM = {"t4": 16, "t4g": 16, "a10g": 24, "h100": 80}
@@ -18,7 +18,7 @@ CAPACITIES = ("on-demand", "spot")
 SEEDS = 1500
 
 
-class Site(NamedTuple):
+class ClusterDeployment(NamedTuple):
     candidate: Candidate
     prices: dict
     nodes: list
@@ -57,7 +57,7 @@ def random_site(rng, region, mixed):
         committed_gpus=rng.randint(0, 4),
         weights_cached=rng.random() < 0.3,
     )
-    return Site(candidate, prices, nodes, list(itertools.product(types, capacities)), limit, counted)
+    return ClusterDeployment(candidate, prices, nodes, list(itertools.product(types, capacities)), limit, counted)
 
 
 def suits(name, need, placement):

@@ -8,8 +8,9 @@ import pytest
 from botocore.stub import ANY, Stubber
 from moto import mock_aws
 
-from inferfleet.adapters.catalogue import RETRY_SECONDS, refresh
-from inferfleet.model.catalogue import Catalogue, Prices, Refresh
+from inferfleet.adapters.aws.catalogue import RETRY_SECONDS, refresh
+from inferfleet.model.api.settings import Prices
+from inferfleet.model.state.catalogue import Catalogue, Refresh
 from tests.unit.capacity.clusters import CATALOGUE
 
 REGION, NOW = "us-east-1", 1_800_000_000

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from inferfleet.model.autoscaling import Autoscaling, Metric
+from inferfleet.model.api.autoscaling import Autoscaling, Metric
+from inferfleet.model.api.placement import Placement
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import problems
-from inferfleet.model.placement import Placement
-from inferfleet.model.settings import Settings
 
 QUEUE = "https://sqs.us-east-1.amazonaws.com/111122223333/jobs"
 SETTINGS = Settings(

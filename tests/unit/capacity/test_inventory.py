@@ -2,9 +2,9 @@
 
 import pytest
 
-from inferfleet.model.catalogue import Catalogue
-from inferfleet.model.inventory import Inventory
 from inferfleet.model.quantities import quantity, requested
+from inferfleet.model.state.catalogue import Catalogue
+from inferfleet.model.state.inventory import Inventory
 from inferfleet_sandbox.standins.nodes import nodes as sandbox_nodes
 from tests.unit.capacity.clusters import CATALOGUE, GPU, MACHINES, inventory, node, only, pod, pool
 

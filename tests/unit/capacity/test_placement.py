@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from inferfleet.decide.capacity.need import Need, need_of
-from inferfleet.decide.capacity.placement import Candidate, place
-from inferfleet.model.placement import Placed, Placement
-from inferfleet.model.pod import Toleration
-from inferfleet.model.spec import Spec
+from inferfleet.decide.control.placement.need import Need, need_of
+from inferfleet.decide.control.placement.ranking import Candidate, place
+from inferfleet.model.api.placement import Placement
+from inferfleet.model.api.pod import Toleration
+from inferfleet.model.api.spec import Spec
+from inferfleet.model.state.placement import Placed
 from tests.unit.capacity.clusters import CATALOGUE, GPU, inventory, node, only, pod, pool
 
 ONE, ANYWHERE = Need(capacity_type="on-demand"), Placement()

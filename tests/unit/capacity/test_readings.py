@@ -3,7 +3,7 @@
 import pytest
 from prometheus_client import generate_latest
 
-from inferfleet.decide.capacity.readings import Reading, engine_values, queue_reading, resource_values, summed
+from inferfleet.decide.cluster.autoscaler.readings import Reading, engine_values, queue_reading, resource_values, summed
 from inferfleet_sandbox.standins.metrics import Metrics
 
 VLLM = """\

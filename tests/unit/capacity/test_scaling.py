@@ -2,9 +2,10 @@
 
 import pytest
 
-from inferfleet.decide.capacity.readings import Reading
-from inferfleet.decide.capacity.scaling import scale
-from inferfleet.model.autoscaling import Autoscaling, Scaling
+from inferfleet.decide.cluster.autoscaler.readings import Reading
+from inferfleet.decide.cluster.autoscaler.scaling import scale
+from inferfleet.model.api.autoscaling import Autoscaling
+from inferfleet.model.state.scaling import Scaling
 
 QUEUE = "https://sqs.us-east-1.amazonaws.com/111122223333/jobs"
 ONGOING = {"type": "ongoing_requests", "target": 10}

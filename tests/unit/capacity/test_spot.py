@@ -2,7 +2,7 @@
 
 import itertools
 
-from inferfleet.decide.capacity.spot import WAIT_SECONDS, Pods, Split, pods_in, split
+from inferfleet.decide.control.assign.spot import WAIT_SECONDS, Pods, Split, split
 from inferfleet_bench.capacity import policy
 from inferfleet_bench.capacity_day import World, arrivals, autoscaled, fixed
 
@@ -45,18 +45,6 @@ def test_no_step_costs_ready_pods_that_are_still_wanted():
                 assert min(sure, after.on_demand) + min(cheap, after.spot) >= min(sure + cheap, replicas)
                 assert min(base, replicas) <= after.on_demand <= replicas <= after.on_demand + after.spot
                 assert after.spot <= replicas
-
-
-def test_pods_are_read_from_their_conditions():
-    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-    stuck = {"type": "PodScheduled", "reason": "Unschedulable", "lastTransitionTime": "1970-01-01T00:01:00Z"}
-    pods = [
-        {"metadata": {}, "status": ready},
-        {"metadata": {"deletionTimestamp": "1970-01-01T00:02:00Z"}, "status": ready},
-        {"metadata": {}, "status": {"conditions": [stuck]}},
-        {"metadata": {}},
-    ]
-    assert pods_in(pods) == Pods(1, [60])
 
 
 def test_the_cover_is_what_carries_a_day_through_long_outages():

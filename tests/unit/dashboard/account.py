@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import boto3
 
-from inferfleet.adapters.items import typed
-from inferfleet.adapters.records import Records
-from inferfleet.decide.analysis import Evidence
-from inferfleet.model.endpoint import Endpoint
-from inferfleet.model.events import EventBatch
+from inferfleet.adapters.store.items import typed
+from inferfleet.adapters.store.records import Records
+from inferfleet.decide.cluster.analysis import Evidence
 from inferfleet.model.resources import Partition
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.events import EventBatch
 from inferfleet_cli.dashboard.server import Server
 from inferfleet_cli.dashboard.sources import Sources
 from tests.unit.analysis.fleet import Fleet

@@ -4,7 +4,7 @@ import pytest
 from botocore.exceptions import EndpointConnectionError
 from playwright.sync_api import expect
 
-from inferfleet.model.drift import Drift, Finding, Sighting
+from inferfleet.model.state.drift import Drift, DriftFinding, Sighting
 from inferfleet_bench.browser import CHROMIUM, chromium
 from inferfleet_cli.dashboard import sources
 from tests.unit.dashboard.account import HOSTILE, SECRET, awaiting_approval, listed, record_of
@@ -113,8 +113,10 @@ def test_it_says_when_aws_or_the_command_is_out_of_reach_and_keeps_what_it_had(a
 def story(account, text):
     """An endpoint in mid-rollout, with `text` wherever people or clusters choose the words."""
     world = awaiting_approval(pod_annotations={"note": text})
-    edited = Finding(object="Deployment llm", field=text, change="changed", manager="kubectl-edit")
-    repaired = Sighting(at=world.now, finding=Finding(object="Service llm", field="", change="deleted", manager=None))
+    edited = DriftFinding(object="Deployment llm", field=text, change="changed", manager="kubectl-edit")
+    repaired = Sighting(
+        at=world.now, finding=DriftFinding(object="Service llm", field="", change="deleted", manager=None)
+    )
     drift = Drift(findings=[edited], repair=True, recent=[repaired, Sighting(at=world.now, finding=edited)])
     observations = world.state.observations
     observations[EU] = observations[EU].model_copy(update={"drift": drift})

@@ -4,14 +4,14 @@ import copy
 import itertools
 from datetime import UTC, datetime
 
-from inferfleet.decide.changes import changes
-from inferfleet.decide.objects import desired_objects, generation_of
-from inferfleet.decide.observe import Live, Measured, observe
+from inferfleet.decide.cluster.objects.changes import changes
+from inferfleet.decide.cluster.objects.desired import desired_objects, generation_of
+from inferfleet.decide.cluster.observation.observe import Collected, Live, observe
 from inferfleet.model import kinds
 from inferfleet.model.failure import Code, failure
 from inferfleet.model.names import CAPACITY, REVISION
-from inferfleet.model.observation import Fault, Heartbeat, Scaled
-from inferfleet.model.trial import Verdict
+from inferfleet.model.state.analysis import Verdict
+from inferfleet.model.state.observation import ApplyFailure, Heartbeat, Scaled
 
 
 class Pod:
@@ -60,7 +60,9 @@ class Cluster:
                 del self.objects[ref]
             elif "repo/refused" in str(desired[ref]):
                 refusal = failure(Code.REJECTED, "a webhook refuses it")
-                self.world.state.faults[self.region] = Fault(generation=work.assignment.generation, failure=refusal)
+                self.world.state.faults[self.region] = ApplyFailure(
+                    generation=work.assignment.generation, failure=refusal
+                )
             else:
                 self._write(ref, copy.deepcopy(desired[ref]))
 
@@ -132,7 +134,7 @@ class Cluster:
         state.observations[self.region] = observe(
             work,
             live,
-            Measured(verdict=verdict, scaled=scaled),
+            Collected(verdict=verdict, scaled=scaled),
             state.observations.get(self.region),
             world.settings,
             world.now,

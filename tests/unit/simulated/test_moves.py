@@ -2,10 +2,10 @@
 
 import pytest
 
-from inferfleet.model.cluster import DRAINING, ORDERS
-from inferfleet.model.endpoint import Ledger
-from inferfleet.model.inventory import Inventory, Machine, Offer, Pool, Stock
 from inferfleet.model.names import CAPACITY
+from inferfleet.model.state.cluster import DRAINING, ORDERS
+from inferfleet.model.state.endpoint import Reservations
+from inferfleet.model.state.inventory import Inventory, Machine, Offer, Pool, Stock
 from tests.unit.installation import AP, EU, US, item
 from tests.unit.simulated.test_pins import answer, manifest
 from tests.unit.simulated.world import World
@@ -53,7 +53,7 @@ def test_a_drain_carries_the_scaled_count(world):
     settled(world, replicas="auto")
     fewest = []
     world.check = lambda: fewest.append(sum(map(len, ready(world).values())))
-    world.state.ledgers[ORDERS] = Ledger(holders={US: DRAINING})
+    world.state.ledgers[ORDERS] = Reservations(holders={US: DRAINING})
     world.settle()
     assert (ready(world), min(fewest)) == ({EU: [OLD] * 8}, 8)
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from inferfleet.model.cluster import ClusterRecord, Stocktake
 from inferfleet.model.failure import Code, failure
-from inferfleet.model.inventory import Inventory
-from inferfleet.model.weights import Pinned, PinRequest
+from inferfleet.model.state.cluster import ClusterRecord, InventoryRecord
+from inferfleet.model.state.inventory import Inventory
+from inferfleet.model.state.pins import Pinned, PinRequest
 from inferfleet.weights.checksums import Checksum
 from inferfleet.weights.manifest import File, Manifest
 from tests.unit.installation import EU, US, item
@@ -64,7 +64,7 @@ def test_a_placement_for_time_goes_where_the_weights_are():
 
     def record(region):
         mirrored = [manifest().identity] if region == EU else []
-        stock = Stocktake(at=world.now, inventory=Inventory(), mirrored=mirrored)
+        stock = InventoryRecord(at=world.now, inventory=Inventory(), mirrored=mirrored)
         return ClusterRecord(heartbeat=world.state.heartbeats.get(region), stocktake=stock)
 
     world.state.cluster_record = record

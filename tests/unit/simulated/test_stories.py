@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from inferfleet.model.endpoint import Endpoint
+from inferfleet.model.state.endpoint import Endpoint
 from tests.unit.installation import AP, EU, US, item
 from tests.unit.simulated.world import World
 

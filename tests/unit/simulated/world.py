@@ -4,14 +4,14 @@ import contextlib
 import copy
 import random
 
-from inferfleet.adapters.control_state import StaleError
-from inferfleet.adapters.items import Row, typed
-from inferfleet.decide.plan import ExecutionEnded, Removed, StepCall
-from inferfleet.decide.world import Report
-from inferfleet.flows.converge import Control
-from inferfleet.model.cluster import ClusterRecord, Stocktake
-from inferfleet.model.endpoint import Endpoint, Ledger
-from inferfleet.model.item import INTENT, MIRROR
+from inferfleet.adapters.store.control_state import StaleError
+from inferfleet.adapters.store.items import Row, typed
+from inferfleet.decide.control.plan import ExecutionEnded, Removed, StepCall
+from inferfleet.decide.control.world import Report
+from inferfleet.flows.control.converge import Control
+from inferfleet.model.api.item import INTENT, MIRROR
+from inferfleet.model.state.cluster import ClusterRecord, InventoryRecord
+from inferfleet.model.state.endpoint import Endpoint, Reservations
 from tests.unit.installation import settings
 from tests.unit.simulated.cluster import Cluster
 
@@ -78,11 +78,11 @@ class State:
         return self.revision(name, identity).text
 
     def cluster_record(self, region):
-        stocktake = Stocktake(at=self.world.now, inventory=self.inventories[region]) if self.inventories else None
+        stocktake = InventoryRecord(at=self.world.now, inventory=self.inventories[region]) if self.inventories else None
         return ClusterRecord(heartbeat=self.heartbeats.get(region), stocktake=stocktake)
 
     def ledger(self, name):
-        return self.ledgers.get(name, Ledger())
+        return self.ledgers.get(name, Reservations())
 
     def commit(self, plan, now):
         self.world.effect()

@@ -3,7 +3,7 @@ import os
 import boto3
 import pytest
 
-from inferfleet.adapters.sources import Sources, s3_client
+from inferfleet.adapters.aws.sources import Sources, s3_client
 from inferfleet.weights import origin
 from tests.unit.weights.pods import SMALL, Pod, run
 from tests.unit.weights.servers import S3, Hub

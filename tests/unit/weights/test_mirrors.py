@@ -9,8 +9,8 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 from moto import mock_aws
 
-from inferfleet.adapters.mirrors import MirrorBucket
-from inferfleet.adapters.sources import Sources, s3_client
+from inferfleet.adapters.aws.mirrors import MirrorBucket
+from inferfleet.adapters.aws.sources import Sources, s3_client
 from inferfleet.model.failure import Code, FailureError
 from tests.unit.weights.pods import LARGE, SMALL, setbacks
 from tests.unit.weights.servers import flipped

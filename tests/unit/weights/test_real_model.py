@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from inferfleet.adapters.sources import Sources
+from inferfleet.adapters.aws.sources import Sources
 
 
 @pytest.mark.slow

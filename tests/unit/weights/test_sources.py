@@ -5,8 +5,8 @@ import zlib
 
 import pytest
 
-from inferfleet.adapters.sources import Bounds, Sources
-from inferfleet.decide.weight_files import worth_loading
+from inferfleet.adapters.aws.sources import Bounds, Sources
+from inferfleet.decide.render.weight_files import worth_loading
 from inferfleet.model.failure import FailureError
 from inferfleet.weights.crc import CRC32C, CRC64NVME, Crc
 from tests.unit.weights.pods import SMALL, code

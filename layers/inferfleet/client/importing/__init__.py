@@ -6,8 +6,8 @@ from inferfleet.client.errors import InferfleetError
 from inferfleet.client.importing.gco import from_row, table_rows
 from inferfleet.client.importing.manifests import from_manifests
 from inferfleet.client.importing.result import Import, Imported
+from inferfleet.model.api.item import KEY
 from inferfleet.model.base import Json
-from inferfleet.model.item import KEY
 
 __all__ = ["Import", "Imported", "import_documents", "table_rows"]
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from inferfleet.client.importing.result import Imported
 from inferfleet.client.importing.template import containers, port_of, rename_volumes
-from inferfleet.decide.admission import check
-from inferfleet.decide.arguments import flag_value, launch
-from inferfleet.decide.nodes import DEVICES
+from inferfleet.decide.render.admission import check
+from inferfleet.decide.render.arguments import flag_value, launch
+from inferfleet.decide.render.nodes import DEVICES
+from inferfleet.model.api.item import KEY
+from inferfleet.model.api.spec import Spec
 from inferfleet.model.base import Json, is_blank
-from inferfleet.model.item import KEY
 from inferfleet.model.names import SERVICE_PORT, SERVING_PORT
 from inferfleet.model.quantities import quantity
-from inferfleet.model.spec import Spec
 
 _SOURCES = {
     "persistentVolumeClaim": ("claim", "claimName"),

@@ -3,13 +3,13 @@
 import boto3
 from botocore.exceptions import ClientError
 
-from inferfleet.adapters.aws import client, error_code
-from inferfleet.adapters.items import Items
+from inferfleet.adapters.aws.clients import client, error_code
+from inferfleet.adapters.store.items import Items
 from inferfleet.client.errors import InferfleetError, NotFoundError
 from inferfleet.client.importing.result import Import, Imported
+from inferfleet.model.api.item import INTENT, KEY, MIRROR, Item, desired_state
+from inferfleet.model.api.spec import Canary, Spec
 from inferfleet.model.base import Json, Written, is_blank
-from inferfleet.model.item import INTENT, KEY, MIRROR, Item, desired_state
-from inferfleet.model.spec import Canary, Spec
 
 _STAMPS = ("created_at", "updated_at", "updated_by", "request_id")
 

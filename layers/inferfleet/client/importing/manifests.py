@@ -10,8 +10,8 @@ from inferfleet.client.importing.autoscaler import autoscaling
 from inferfleet.client.importing.pod import spec_of
 from inferfleet.client.importing.result import Import, Imported
 from inferfleet.client.importing.template import TEXT_MAPS, texts, tidied
+from inferfleet.model.api.item import KEY, NAME
 from inferfleet.model.base import Json, plain_text
-from inferfleet.model.item import KEY, NAME
 from inferfleet.model.names import SERVICE_PORT, is_reserved
 
 _BOOKKEEPING = re.compile(r"(kubectl|deployment)\.kubernetes\.io/|meta\.helm\.sh/|kubernetes\.io/change-cause")

@@ -7,12 +7,12 @@ from inferfleet.client.errors import InferfleetError
 from inferfleet.client.importing import fields
 from inferfleet.client.importing.result import STRICTEST, Imported
 from inferfleet.client.importing.template import PROBES
-from inferfleet.decide.pod import render, revision_of
+from inferfleet.decide.render.pod import render, revision_of
+from inferfleet.model.api.settings import Settings
+from inferfleet.model.api.spec import Spec
 from inferfleet.model.base import Json
 from inferfleet.model.image import Image
 from inferfleet.model.names import is_reserved
-from inferfleet.model.settings import Settings
-from inferfleet.model.spec import Spec
 
 # Maps in which one key excludes another, so ours cannot stay beside the original's.
 _WHOLE = (*PROBES, "preStop", "env", "volumes", "volumeMounts")

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from inferfleet.client.documents import in_order
-from inferfleet.decide.admission import check
+from inferfleet.decide.render.admission import check
+from inferfleet.model.api.item import KEY
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.item import KEY
-from inferfleet.model.settings import Settings
 
 STRICTEST = {
     "installation": "any",

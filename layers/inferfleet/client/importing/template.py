@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from inferfleet.client.importing.result import Imported
-from inferfleet.decide.nodes import DEVICES
+from inferfleet.decide.render.nodes import DEVICES
 from inferfleet.model.base import Json, plain_text
 from inferfleet.model.names import SERVER
 

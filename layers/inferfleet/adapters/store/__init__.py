@@ -1,0 +1,1 @@
+"""The endpoints table and the state table."""

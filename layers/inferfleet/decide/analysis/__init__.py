@@ -1,6 +1,0 @@
-"""Judging a canary. `judge.judge` is the entry; docs/analysis.md gives the method."""
-
-from inferfleet.decide.analysis.evidence import Evidence
-from inferfleet.decide.analysis.pods import Arm
-
-__all__ = ["Arm", "Evidence"]

@@ -1,0 +1,1 @@
+"""From an endpoint's load to its replica count in one cluster."""

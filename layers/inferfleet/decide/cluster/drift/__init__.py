@@ -1,0 +1,1 @@
+"""Changes that others made to our objects."""

@@ -1,0 +1,1 @@
+"""The Kubernetes objects of an assignment, and the writes that bring them about."""

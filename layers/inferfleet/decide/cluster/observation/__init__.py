@@ -1,0 +1,1 @@
+"""What a cluster reports about one endpoint."""

@@ -1,0 +1,92 @@
+"""What a cluster's administrator applies once: the namespaces, and the least access that the functions need."""
+
+from collections import defaultdict
+
+from inferfleet.model.api.settings import Settings
+from inferfleet.model.base import Json
+from inferfleet.model.kinds import (
+    BINDING,
+    EVENT,
+    NODE,
+    NODE_POOL,
+    POD,
+    POD_METRICS,
+    ROUTE,
+    TARGET_GROUP,
+    Kind,
+    rendered_kinds,
+)
+from inferfleet.model.resources import Resources
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def _rules(kinds: list[Kind], *verbs: str) -> list[Json]:
+    by_group = defaultdict(list)
+    for kind in kinds:
+        by_group[kind.group].append(kind.plural)
+    return [{"apiGroups": [group], "resources": plurals, "verbs": list(verbs)} for group, plurals in by_group.items()]
+
+
+def _granted(name: str, namespace: str | None, group: str, rules: list[Json]) -> list[Json]:
+    kind = "Role" if namespace else "ClusterRole"
+    metadata = {"name": name, "namespace": namespace} if namespace else {"name": name}
+    head = {"apiVersion": f"{RBAC}/v1", "kind": kind, "metadata": metadata}
+    binding = {
+        "kind": f"{kind}Binding",
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": group}],
+    }
+    return [head | {"rules": rules}, head | binding]
+
+
+def _named(group: str, plural: str, names: list[str]) -> list[Json]:
+    return [{"apiGroups": [group], "resources": [plural], "resourceNames": names, "verbs": ["get"]}] if names else []
+
+
+def _for_doctor(settings: Settings, region: str) -> list[Json]:
+    """Cluster-wide, because a gateway's namespace may not exist yet and its class's settings may be in any."""
+    cluster, resources = settings.clusters[region], Resources(settings)
+    rules = _rules([NODE, NODE_POOL], "list")
+    if cluster.gateways:
+        rules += _named(ROUTE.group, "gateways", sorted({gateway.name for gateway in cluster.gateways}))
+        rules += _named("", "namespaces", settings.allowed_namespaces)
+        rules.append({"apiGroups": [ROUTE.group], "resources": ["gatewayclasses"], "verbs": ["get"]})
+    if cluster.has_alb:
+        rules.append({"apiGroups": [TARGET_GROUP.group], "resources": ["loadbalancerconfigurations"], "verbs": ["get"]})
+    return _granted(f"{resources.prefix}-doctor", None, resources.kubernetes_group("reconcile"), rules)
+
+
+def cluster_access(settings: Settings, region: str, *, count_gpus: bool = False) -> list[Json]:
+    """Counting free GPUs means listing every pod, whose specs may hold other teams' plain env values."""
+    cluster, resources = settings.clusters[region], Resources(settings)
+    owned = rendered_kinds(cluster)
+    rules = {
+        "reconcile": [
+            *_rules(owned, "get", "list", "create", "patch", "delete"),
+            *_rules([BINDING] if cluster.has_alb else [], "list"),
+            *_rules([POD], "list", "delete"),
+            *_named("", "persistentvolumeclaims", [cluster.model_claim] if cluster.model_claim else []),
+        ],
+        "survey": [
+            *_rules([*owned, POD], "list", "watch"),
+            *_rules([EVENT, POD_METRICS], "list"),
+            {"apiGroups": [""], "resources": ["pods/proxy"], "verbs": ["get"]},
+        ],
+    }
+    labels = {
+        # Pod Security has no level between the two, so with an exception our own policy is the finer check.
+        "pod-security.kubernetes.io/enforce": "privileged" if settings.allowed_pod_privileges else "baseline",
+        "elbv2.k8s.aws/pod-readiness-gate-inject": "enabled",
+        "eks.amazonaws.com/pod-readiness-gate-inject": "enabled",
+    }
+    objects: list[Json] = []
+    for namespace in settings.allowed_namespaces:
+        objects.append({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}})
+        account = {"name": resources.weights_account, "namespace": namespace}
+        objects.append({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+        for handler, granted in rules.items():
+            objects += _granted(resources.function(handler), namespace, resources.kubernetes_group(handler), granted)
+    name, survey = resources.function("survey"), resources.kubernetes_group("survey")
+    objects += _granted(name, None, survey, _rules([NODE, NODE_POOL], "list")) + _for_doctor(settings, region)
+    return objects + (_granted(f"{name}-pods", None, survey, _rules([POD], "list")) if count_gpus else [])

@@ -1,0 +1,1 @@
+"""The assign phase: what each cluster is told to run next."""

@@ -1,0 +1,296 @@
+"""A revision's pod, for one cluster."""
+
+import math
+from typing import Any
+
+from inferfleet.decide.render.arguments import MODELS_MOUNT, Launch, flag_value, launch, model_of
+from inferfleet.decide.render.gang import HOST, ZONE, drop_leader_probes, gang_affinity, worker_hook
+from inferfleet.decide.render.nodes import DEVICES, capacity_selector, scheduling
+from inferfleet.decide.render.weights_pod import (
+    VIEW,
+    Caches,
+    init_containers,
+    prefetch_job,
+    runtime_name,
+    server_mounts,
+)
+from inferfleet.model.api.placement import Placement
+from inferfleet.model.api.settings import Settings
+from inferfleet.model.api.spec import Spec
+from inferfleet.model.base import Json, is_blank
+from inferfleet.model.names import (
+    CAPACITY,
+    CONFIG_MOUNT,
+    REVISION,
+    SERVER,
+    SERVES,
+    SERVING_PORT,
+    digest,
+    owner_labels,
+    revision_name,
+)
+from inferfleet.model.state.assignment import Fetching, Gang, Rendering
+from inferfleet.model.state.endpoint import Revision
+from inferfleet.model.state.placement import Choice
+
+# Runs in the engine's own image, with: seconds to wait first, the port, then the gauges that count open requests.
+WAIT_UNTIL_IDLE = """\
+import sys, time, urllib.request
+wait, port, *gauges = sys.argv[1:]
+time.sleep(int(wait))
+get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+while any(
+    line.startswith((gauge + "{", gauge + " ")) and float(line.split()[-1])
+    for line in get("http://127.0.0.1:" + port + "/metrics", timeout=20).read().decode().splitlines()
+    for gauge in gauges
+):
+    time.sleep(1)
+"""
+# After the engine's own drain, it still has to free the GPU and exit.
+EXIT_SECONDS = 10
+# With more domains asked for than exist, the emptiest counts as 0, and the skew is a limit per node.
+MORE_THAN_ANY_CLUSTER = 100_000
+_HARDWARE = {"minimum_vram_gb", "minimum_ram_gb", "architecture"}
+
+
+def revision_of(
+    endpoint: str, namespace: str, spec: Spec, placement: Placement | None = None, weights: str | None = None
+) -> Revision:
+    """What a placement asks of the hardware shapes the pod too. A refresh counts only by the weights that it finds."""
+    unrefreshed = spec.model_copy(update={"weights": spec.weights.model_copy(update={"refresh": None})})
+    named = unrefreshed.replace_fields() | ({"manifest": weights} if weights else {})
+    named |= placement.model_dump(include=_HARDWARE, exclude_none=True) if placement else {}
+    return Revision(
+        id=digest([endpoint, namespace, named]), namespace=namespace, spec=spec.replace_fields(), weights=weights
+    )
+
+
+def merge(base: Any, patch: Any) -> Any:
+    """Maps merge by key and lists of named things by name; null removes; anything else replaces."""
+    if isinstance(patch, dict):
+        merged = dict(base) if isinstance(base, dict) else {}
+        for key, value in patch.items():
+            if value is None:
+                merged.pop(key, None)
+            else:
+                merged[key] = merge(merged.get(key), value)
+        return merged
+    if isinstance(base, list) and isinstance(patch, list) and patch and all(map(_is_named, base + patch)):
+        # A volume that is mounted twice has two entries with one name.
+        changes, names = {entry["name"]: entry for entry in patch}, {entry["name"] for entry in base}
+        added = [merge(None, entry) for entry in patch if entry["name"] not in names]
+        return [merge(entry, changes.get(entry["name"], {})) for entry in base] + added
+    return patch
+
+
+def _is_named(entry: Any) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("name"), str)
+
+
+def _filled(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if not is_blank(value)}
+
+
+def _env(spec: Spec, port: int) -> list[Json]:
+    preset = dict(spec.engine.env)
+    if spec.engine.port_env:
+        preset[spec.engine.port_env] = str(port)
+    model, revision = model_of(spec)
+    preset |= _filled({"INFERFLEET_MODEL": model, "INFERFLEET_MODEL_REVISION": revision})
+    variables = {**preset, **spec.env}
+    # `$(NAME)` sees only earlier variables, and a map has no order: those that use it go last.
+    return [
+        {"name": name, "value": value}
+        if isinstance(value, str)
+        else {"name": name, "valueFrom": {"secretKeyRef": {"name": value.secret, "key": value.key}}}
+        for name, value in sorted(variables.items(), key=lambda pair: ("$(" in str(pair[1]), pair[0]))
+    ]
+
+
+def _resources(spec: Spec) -> Json:
+    limits = dict(spec.resources.limits)
+    defaults = {"cpu": "1", "memory": "4Gi"} if spec.gpu_count else {"cpu": "100m", "memory": "256Mi"}
+    requests = {name: amount for name, amount in defaults.items() if name not in limits} | spec.resources.requests
+    if spec.gpu_count:
+        requests[DEVICES[spec.accelerator]] = limits[DEVICES[spec.accelerator]] = str(spec.gpu_count)
+    return _filled({"requests": requests, "limits": limits})
+
+
+def _volumes(
+    spec: Spec, model_claim: str | None, config_map: str, caches: Caches | None
+) -> tuple[list[Json], list[Json]]:
+    volumes: list[Json] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
+    # Always there, so that a first `user_config` needs no restart either.
+    volumes.append({"name": "inferfleet", "configMap": {"name": config_map, "optional": caches is None}})
+    mounts.append({"name": "inferfleet", "mountPath": CONFIG_MOUNT, "readOnly": True})
+    # A pod that has one claim under two names never starts.
+    claims: dict[str, str] = {}
+
+    def claim(name: str, volume: str) -> str:
+        if name not in claims:
+            volumes.append({"name": volume, "persistentVolumeClaim": {"claimName": name}})
+        return claims.setdefault(name, volume)
+
+    if caches:
+        volumes += caches.volumes
+        mounts += server_mounts(caches)
+        if model_claim:
+            claim(model_claim, "models")
+    if spec.model_path and model_claim:
+        mounts.append({"name": claim(model_claim, "models"), "mountPath": MODELS_MOUNT, "readOnly": True})
+    for index, volume in enumerate(spec.volumes):
+        name = f"volume-{index}"
+        if volume.claim:
+            name = claim(volume.claim, name)
+        elif volume.config_map:
+            volumes.append({"name": name, "configMap": {"name": volume.config_map}})
+        else:
+            volumes.append({"name": name, "secret": {"secretName": volume.secret}})
+        mount = {"mountPath": volume.mount_path, "subPath": volume.sub_path, "readOnly": volume.read_only or None}
+        mounts.append({"name": name, **_filled(mount)})
+    return volumes, mounts
+
+
+def _probes(spec: Spec, path: str, port: int) -> Json:
+    def probe(period: int, failures: int) -> Json:
+        return {
+            "httpGet": {"path": path, "port": port},
+            "periodSeconds": period,
+            "timeoutSeconds": spec.health_check_timeout_s,
+            "failureThreshold": failures,
+        }
+
+    period = spec.health_check_period_s
+    starting = min(period, 2)
+    return {
+        "startupProbe": probe(starting, math.ceil(spec.startup_timeout_seconds / starting)),
+        "readinessProbe": probe(period, 3),
+        # A restart costs a model load, so a busy engine leaves the Service well before it is killed.
+        "livenessProbe": probe(period, 12),
+    }
+
+
+def _pre_stop(spec: Spec, started: Launch, seconds: int) -> Json:
+    if started.drains:
+        return {"sleep": {"seconds": seconds}}
+    return {"exec": {"command": ["python3", "-c", WAIT_UNTIL_IDLE, str(seconds), str(started.port), *spec.engine.busy]}}
+
+
+def pod_labels(installation: str, endpoint: str, revision: str, spec: Spec) -> dict[str, str]:
+    """Those of a serving pod."""
+    mixed = {CAPACITY: "on-demand"} if spec.capacity_type == "mixed" else {}
+    return owner_labels(installation, endpoint) | {REVISION: revision, SERVES: "true"} | mixed
+
+
+def _spread(spec: Spec, own: dict[str, str], of_revision: dict[str, str]) -> list[Json]:
+    if spec.gang:
+        return []
+    zones = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    spread = [zones | {"labelSelector": {"matchLabels": of_revision}}]
+    if spec.max_replicas_per_node:
+        nodes = {"topologyKey": HOST, "maxSkew": spec.max_replicas_per_node, "whenUnsatisfiable": "DoNotSchedule"}
+        spread.append(
+            nodes | {"minDomains": MORE_THAN_ANY_CLUSTER, "labelSelector": {"matchLabels": own | {SERVES: "true"}}}
+        )
+    return spread
+
+
+def _container(spec: Spec, region: str, started: Launch, mounts: list[Json]) -> Json:
+    return {
+        "name": SERVER,
+        "image": spec.region_image_uris.get(region, spec.image),
+        "imagePullPolicy": spec.image_pull_policy,
+        "command": started.command,
+        "args": started.args,
+        "env": _env(spec, started.port),
+        "envFrom": [{"secretRef": {"name": name}} for name in spec.env_from_secrets],
+        "resources": _resources(spec),
+        "volumeMounts": mounts,
+    }
+
+
+def _reading_pinned(spec: Spec, pinned: str) -> Spec:
+    """The spec as the engine is to see it."""
+    if not (spec.model_source or "").startswith("s3://"):
+        # TGI reads only the older name.
+        hub = dict.fromkeys(("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), spec.env.get("HF_HUB_CACHE", f"{VIEW}/hub"))
+        return spec.model_copy(update={"model_source": pinned, "env": hub | spec.env})
+    naming = spec.engine.name_flags
+    named = (
+        [naming[0], spec.model_source] if naming and not spec.command and flag_value(spec.args, naming) is None else []
+    )
+    return spec.model_copy(update={"model_source": pinned, "args": [*spec.args, *named]})
+
+
+def render(
+    endpoint: str, revision: Revision, settings: Settings, region: str, choice: Choice | None = None
+) -> Rendering:
+    spec, cluster = Spec.model_validate(revision.spec).in_region(region), settings.clusters[region]
+    caches = Caches(settings, region) if revision.weights else None
+    # A local path has no loader of the engine's to fall back on.
+    mode = "required" if (spec.model_source or "").startswith("s3://") else spec.weights.mode
+    spec = _reading_pinned(spec, revision.pinned_source) if revision.pinned_source else spec
+    started, own = launch(spec), owner_labels(settings.installation, endpoint)
+    labels, of_revision = pod_labels(settings.installation, endpoint, revision.id, spec), own | {REVISION: revision.id}
+    health_path = spec.engine.health_path if spec.health_check_path == "/health" else spec.health_check_path
+    volumes, mounts = _volumes(spec, cluster.model_claim, revision_name(endpoint, revision.id), caches)
+    extra = [{"name": p.name, "port": p.port, "protocol": p.protocol.upper()} for p in spec.extra_ports]
+    ports = [{"name": SERVING_PORT, "port": started.port, "protocol": "TCP"}, *extra]
+    shutdown_seconds = settings.timings.pre_stop_seconds + spec.graceful_shutdown_timeout_s + EXIT_SECONDS
+    pod: Json = {
+        "volumes": volumes,
+        "serviceAccountName": spec.service_account or (caches.account if caches else None),
+        "automountServiceAccountToken": None if spec.service_account else False,
+        "imagePullSecrets": [{"name": name} for name in spec.image_pull_secrets],
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": shutdown_seconds,
+        "topologySpreadConstraints": _spread(spec, own, of_revision),
+        **scheduling(spec, cluster.nodes, choice),
+    }
+    fetching = None
+    if caches and revision.pin and revision.weights:
+        engine, timeout = _container(spec, region, started, mounts), spec.startup_timeout_seconds
+        pod["initContainers"] = init_containers(caches, engine, mode, timeout)
+        files = next(volume for volume in volumes if volume["name"] == "inferfleet")
+        job = prefetch_job(caches, engine, own, spec.service_account, files, timeout)
+        fetching = Fetching(pin=revision.pin, identity=revision.weights, runtime=runtime_name(), prefetch=job)
+
+    def template(container: Json, labels: dict[str, str]) -> Json:
+        metadata = _filled({"labels": labels, "annotations": spec.pod_annotations})
+        return dict(
+            merge({"metadata": metadata, "spec": _filled({"containers": [_filled(container)], **pod})}, spec.pod_patch)
+        )
+
+    gang = None
+    if spec.gang:
+        pod["affinity"] = pod["affinity"] | gang_affinity(spec.gang, of_revision)
+        worker = _container(spec, region, launch(spec, worker=True), mounts) | {
+            "lifecycle": {"preStop": worker_hook(started.port)}
+        }
+        silent = {label: value for label, value in labels.items() if label != SERVES}
+        patched = drop_leader_probes(template(worker, silent))
+        gang = Gang(size=spec.gang.size, timeout_seconds=spec.gang.timeout_seconds, worker=patched)
+    server = _container(spec, region, started, mounts) | {
+        "ports": [{"name": p["name"], "containerPort": p["port"], "protocol": p["protocol"]} for p in ports],
+        **_probes(spec, health_path, started.port),
+        "lifecycle": {"preStop": _pre_stop(spec, started, settings.timings.pre_stop_seconds)},
+    }
+    spot = {
+        "metadata": {"labels": {CAPACITY: "spot"}},
+        "spec": {"nodeSelector": capacity_selector(cluster.nodes, "spot")},
+    }
+    return Rendering(
+        namespace=revision.namespace,
+        framework=spec.preset,
+        template=template(server, labels),
+        port=started.port,
+        extra_ports=extra,
+        health_path=health_path,
+        startup_seconds=spec.startup_timeout_seconds,
+        shutdown_seconds=shutdown_seconds,
+        gpus=spec.gpu_count * (gang.size if gang else 1),
+        weights=fetching,
+        gang=gang,
+        spot=spot if spec.capacity_type == "mixed" else None,
+    )

@@ -1,0 +1,1 @@
+"""The control stack's functions."""

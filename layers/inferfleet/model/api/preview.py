@@ -1,0 +1,39 @@
+"""What `inferfleet plan` answers."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from inferfleet.model.api.status import PlacementStatus
+
+
+class ObjectChange(BaseModel, frozen=True):
+    object: str
+    action: Literal["create", "update", "delete"]
+    fields: list[str] = []
+
+
+class DryRun(BaseModel, frozen=True):
+    objects: list[ObjectChange] = []
+    errors: list[str] = []
+
+
+class RegionPreview(BaseModel):
+    restarts_pods: bool
+    pod_fields: list[str]
+    """Where the new pods differ from those that serve."""
+    replicas_now: int
+    replicas_after: int
+    gpus_now: int
+    gpus_after: int
+    gpus_at_peak: int
+    dry_run: DryRun = DryRun()
+
+
+class Preview(BaseModel):
+    endpoint_name: str
+    refusal: str | None = None
+    notes: list[str] = []
+    placement: list[PlacementStatus] = []
+    fits: bool = True
+    regions: dict[str, RegionPreview] = {}

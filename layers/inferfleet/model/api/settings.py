@@ -1,0 +1,237 @@
+"""An installation's settings: the CDK context key "inferfleet", which every Lambda also reads."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from inferfleet.model.base import AnyCase, Label, ObjectName, Real, Region, Whole, Word, Written, matching
+from inferfleet.model.names import digest
+
+ALB_TARGET_GROUPS = 100
+TARGET_GROUPS_PER_ENDPOINT = 2
+
+Account = Annotated[Word, matching(r"\d{12}", "must be a 12-digit AWS account id, in quotes")]
+Installation = Annotated[
+    Word,
+    matching(r"[a-z]([-a-z0-9]{0,14}[a-z0-9])?", "must be at most 16 lowercase letters, digits and '-', letter first"),
+]
+Url = Annotated[Word, matching(r"https?://[^\s?#]+", "must be an http:// or https:// URL with no query")]
+QueueArn = Annotated[
+    Word,
+    matching(r"arn:[-a-z]+:sqs:[-a-z0-9]+:\d{12}:[-.\w]*\*?", "must be an SQS queue's ARN, whose name may end in *"),
+]
+Size = Annotated[Word, matching(r"[0-9]{1,15}([KMGT]i?)?", "must be a size, such as 200G or 1Ti")]
+
+
+class QueueAddress(NamedTuple):
+    region: str | None
+    account: str
+    name: str
+
+
+def queue_of(url: str) -> QueueAddress:
+    host, account, name = url.split("/")[2:]
+    region = re.search(r"(?:^|\.)([a-z]{2,4}(?:-[a-z]+){1,2}-\d+)\.", host)
+    return QueueAddress(region[1] if region else None, account, name)
+
+
+class Gateway(Written):
+    name: ObjectName = Field(description="Name of the Gateway.")
+    namespace: Label = Field(description="Its namespace. A listener must admit routes from the allowed namespaces.")
+    section_name: ObjectName | None = Field(None, description="One listener to attach to; all of them by default.")
+    controller: Annotated[Literal["alb", "generic"], AnyCase] = Field(
+        description="`alb` for the AWS Load Balancer Controller; `generic` for Envoy Gateway, Istio, Traefik and so on."
+    )
+    url: Url | None = Field(None, description="Where clients reach it; the start of each `endpoint_url`.")
+    target_groups: Whole = Field(
+        ALB_TARGET_GROUPS,
+        ge=TARGET_GROUPS_PER_ENDPOINT,
+        le=ALB_TARGET_GROUPS,
+        description="`alb` only: how many of its 100 target groups inferfleet may use. An endpoint reserves two.",
+    )
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Vpc(Written):
+    subnet_ids: list[Annotated[Word, matching(r"subnet-[0-9a-f]+", "must be a subnet id")]] = Field(
+        description="Subnets that reach the cluster's API and, through NAT, the home region."
+    )
+    security_group_id: Annotated[Word, matching(r"sg-[0-9a-f]+", "must be a security group id")] = Field(
+        description="A group that the cluster's API admits on port 443."
+    )
+
+
+class Prices(Written):
+    on_demand: Real | None = Field(None, gt=0, description="USD per hour for a node, in place of the list price.")
+    spot: Real | None = Field(None, gt=0, description="USD per hour for a node, in place of the spot market's.")
+
+
+class Cluster(Written):
+    name: Annotated[Word, matching(r"[0-9A-Za-z][-\w]{0,99}", "must be an EKS cluster name")] = Field(
+        description="The EKS cluster's name."
+    )
+    account: Account | None = Field(None, description="Its account, if that is not the home account.")
+    nodes: Annotated[Literal["auto-mode", "karpenter", "managed"], AnyCase] = Field(
+        "auto-mode", description="What launches its GPU nodes; this decides which node labels pods select."
+    )
+    vpc: Vpc | None = Field(None, description="For a private API: where the cluster's functions run.")
+    gateways: list[Gateway] = Field(
+        [], description="Gateways for routes, filled in order. With none, endpoints get only a Service."
+    )
+    model_claim: ObjectName | None = Field(
+        None,
+        description="The shared claim, in each allowed namespace, for `model_path` and for cached weights.",
+    )
+    enabled: bool = Field(True, description="False: nothing new is placed here. `target_regions` may still name it.")
+    tags: dict[Word, Word] = Field({}, description="What `placement.required_tags` can ask for.")
+    gpu_limit: Whole | None = Field(None, ge=0, description="No placement takes inferfleet's GPUs here above this.")
+    prices: dict[Word, Prices] = Field({}, description="By instance type, in place of AWS's.")
+    keep_watching: bool = Field(
+        False, description="Keep the watch open between sweeps, so that drift is repaired within seconds, at a cost."
+    )
+    weights_mirror: bool = Field(True, description="Create the region's S3 mirror, which `weights push` fills.")
+    weights_host_path: Annotated[Word, matching(r"/[^\s:]+", "must be an absolute path")] | None = Field(
+        None, description="A directory on the nodes to cache weights in. It needs `host_path` to be allowed."
+    )
+    access_entry: bool = Field(
+        True, description="Create the EKS access entries and pod identities. False: access is managed elsewhere."
+    )
+    endpoint: Annotated[Word, matching(r"https://[^\s/?#]+/?", "must be an https:// URL with no path")] | None = Field(
+        None, description="The API's URL, with `certificate_authority`, in place of a `DescribeCluster` call."
+    )
+    certificate_authority: Annotated[Word, matching(r"[A-Za-z0-9+/]+={0,2}", "must be base64")] | None = Field(
+        None, description="The API's CA as base64 PEM, as EKS prints it."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.endpoint is None) != (self.certificate_authority is None):
+            raise ValueError("give endpoint and certificate_authority together, or neither")
+        if any(gateway.controller != "alb" for gateway in self.gateways[:-1]):
+            raise ValueError("a generic gateway never fills up, so the gateways after it would not be used")
+        if len({gateway.key for gateway in self.gateways}) < len(self.gateways):
+            raise ValueError("a gateway is named twice")
+        return self
+
+    @property
+    def has_alb(self) -> bool:
+        return any(gateway.controller == "alb" for gateway in self.gateways)
+
+
+class ExistingTable(Written):
+    name: Annotated[Word, matching(r"[-.\w]{3,255}", "must be a DynamoDB table name")] = Field(
+        description="The table's name."
+    )
+    stream_arn: Annotated[Word, matching(r"arn:[-\w]+:dynamodb:.+/stream/.+", "must be a stream's ARN")] = Field(
+        description="Its stream, of view type `NEW_AND_OLD_IMAGES`."
+    )
+
+
+class Timings(Written):
+    sweep_seconds: Whole = Field(
+        60,
+        ge=2,
+        le=3600,
+        description="Between sweeps. From 60 up, whole minutes. Under 60 the functions run all the time, at a cost.",
+    )
+    drain_seconds: Real = Field(
+        15, ge=0, description="After traffic moves off pods, before they are stopped. Four times this behind `alb`."
+    )
+    pre_stop_seconds: Whole = Field(15, ge=1, description="A stopping pod goes on serving for this long.")
+    grace_seconds: Real = Field(
+        120, ge=0, description="How long an image pull may fail, or a Secret be missing, before a revision has failed."
+    )
+    hold_seconds: Real = Field(300, ge=0, description="The default time at each canary step.")
+    bake_seconds: Real = Field(300, ge=0, description="The default time that a wave serves before the next starts.")
+    scrape_seconds: Real = Field(5, ge=0.5, description="Between scrapes of a canary's metrics.")
+
+    inventory_seconds: Real = Field(300, ge=1, description="Between counts of a cluster's GPUs.")
+    spot_wait_seconds: Real = Field(120, ge=0, description="How long a spot pod may lack a node before it is covered.")
+    failover_seconds: Real = Field(
+        300,
+        ge=0,
+        description="A placed endpoint leaves a cluster that is unreachable this long, or full twice as long.",
+    )
+
+    @model_validator(mode="after")
+    def _schedulable(self) -> Self:
+        if self.sweep_seconds > 60 and self.sweep_seconds % 60:
+            raise ValueError("sweep_seconds above 60 must be whole minutes")
+        return self
+
+
+class WeightsSettings(Written):
+    allowed_buckets: list[Annotated[Word, matching(r"[a-z0-9][-.a-z0-9]{1,62}", "must be a bucket's name")]] = Field(
+        [], description="S3 buckets that inferfleet may pin and pods may read. Any other is left to the engine."
+    )
+    kms_key_arns: list[
+        Annotated[Word, matching(r"arn:[-a-z]+:kms:[-a-z0-9]+:\d{12}:key/[-\w]+", "must be a KMS key's ARN")]
+    ] = Field([], description="Customer managed keys that those buckets, or the token's secret, are encrypted with.")
+    token_secret_arn: (
+        Annotated[
+            Word, matching(r"arn:[-a-z]+:secretsmanager:[-a-z0-9]+:\d{12}:secret:[^*]+", "must be a secret's whole ARN")
+        ]
+        | None
+    ) = Field(
+        None, description="A Secrets Manager secret whose text is a Hugging Face token, for pinning gated models."
+    )
+    hub_endpoint: Url | None = Field(None, description="A Hugging Face mirror or proxy to use instead.")
+    image: Word | None = Field(None, description="A copy of the Python image that the runtime runs on; it needs boto3.")
+    max_model_size: Size | None = Field(None, description="A larger model is refused.")
+    max_store_size: Size | None = Field(None, description="A cache is kept under this, by evicting the least used.")
+    min_free_size: Size = Field("1Gi", description="To be left free on a cache's disk.")
+
+    def allows(self, source: str) -> bool:
+        return not source.startswith("s3://") or source.split("/")[2] in self.allowed_buckets
+
+
+class Settings(Written):
+    installation: Installation = Field(description="Names every resource, and marks what is ours in the clusters.")
+    account: Account = Field(description="The home account.")
+    home_region: Region = Field(description="Where the tables and the control functions live.")
+    clusters: dict[Region, Cluster] = Field(max_length=30, description="One existing cluster per region.")
+    allowed_namespaces: list[Label] = Field(["gco-inference"], description="Namespaces that items may name.")
+    allowed_service_accounts: list[ObjectName] = Field(
+        [], description="Service accounts that items may name, beside `default`."
+    )
+    allowed_registries: list[Word] = Field(
+        [],
+        description="Registries or repository prefixes (`docker.io/vllm`) that images may come from. Empty: any.",
+    )
+    allowed_pod_privileges: list[Annotated[Literal["privileged", "host_path", "host_namespaces"], AnyCase]] = Field(
+        [], description="What pods may have beyond Pod Security `baseline`."
+    )
+    allowed_prometheus_urls: list[Url] = Field([], description="Prometheus servers that a rollout may query.")
+    allowed_alarm_prefixes: list[Word] = Field([], description="Prefixes of CloudWatch alarms that a rollout may read.")
+    allowed_queues: list[QueueArn] = Field(
+        [], description="ARNs of SQS queues that autoscaling may read; a name may end in `*`."
+    )
+    endpoints_table: ExistingTable | None = Field(None, description="An existing table to use for items.")
+    state_table: ExistingTable | None = Field(None, description="An existing table to use for inferfleet's state.")
+    weights: WeightsSettings = Field(WeightsSettings(), description="Where weights may come from, and limits.")
+    endpoint_metrics: bool = Field(False, description="Also publish `State` per endpoint, at $0.30 a month each.")
+    timings: Timings = Field(Timings(), description="Sweep, hold and drain times.")
+
+    @model_validator(mode="after")
+    def _host_paths_are_allowed(self) -> Self:
+        if "host_path" not in self.allowed_pod_privileges and any(c.weights_host_path for c in self.clusters.values()):
+            raise ValueError("weights_host_path needs host_path in allowed_pod_privileges")
+        return self
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.model_dump(mode="json", exclude_unset=True))
+
+    def allows_queue(self, url: str) -> bool:
+        queue = queue_of(url)
+        address = f"{queue.region or self.home_region}:{queue.account}:{queue.name}"
+        return any(fnmatchcase(address, arn.split(":", 3)[3]) for arn in self.allowed_queues)
+
+    def account_of(self, region: str) -> str:
+        return self.clusters[region].account or self.account

@@ -1,0 +1,1 @@
+"""What is stored in the state table, and its migrations."""

@@ -1,0 +1,32 @@
+"""What a rollout asks a cluster to judge, and the cluster's answer."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from inferfleet.model.api.analysis import Analysis
+
+
+class AnalysisRun(BaseModel, frozen=True):
+    id: str
+    """Evidence adds up for as long as this stays the same."""
+    canary: str
+    stable: str | None
+    """The revision to compare with; None where only the canary serves."""
+    weight: float
+    """The percentage of traffic that the canary has now."""
+    stage: int | None
+    """The step being held; None while replicas or weight are still on their way to it."""
+    hold_seconds: float
+    regions: int
+    """How many regions share the rollout's error budget."""
+    analysis: Analysis
+
+
+class Verdict(BaseModel, frozen=True):
+    trial: str
+    outcome: Literal["passing", "failing", "no_data", "idle", "no_metrics"]
+    message: str
+    held: int | None = None
+    """The stage that has been watched for its whole hold. Time without data does not count."""
+    evidence: dict[str, float] = {}

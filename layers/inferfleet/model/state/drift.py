@@ -1,0 +1,40 @@
+"""What a cluster reports of changes that others made to our objects."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Alteration = Literal["changed", "added", "removed", "deleted"]
+
+
+class DriftFinding(BaseModel, frozen=True):
+    """It names no value, since that may be an env value."""
+
+    object: str
+    field: str
+    change: Alteration
+    manager: str | None
+    """Kubernetes keeps no trace of who removed a field or deleted an object."""
+    at: str | None = None
+    """When that manager last wrote the object."""
+
+    def __str__(self) -> str:
+        what = f"{self.object}: {self.field}" if self.field else self.object
+        return f"{what} was {self.change}" + (f" by {self.manager}" if self.manager else "")
+
+
+class Sighting(BaseModel, frozen=True):
+    at: float
+    finding: DriftFinding
+
+
+class Drift(BaseModel, frozen=True):
+    findings: list[DriftFinding] = []
+    """What differs now."""
+    recent: list[Sighting] = []
+    """A repair can be over before the control plane looks."""
+    strikes: int = 0
+    """How often in a row a repaired field has come back."""
+    held_until: float = 0
+    """While another controller keeps undoing repairs, there is none before this."""
+    repair: bool = False
