@@ -55,7 +55,7 @@ class Sample(BaseModel, frozen=True):
 
 
 class Comparison(BaseModel, frozen=True):
-    """Canary against stable in one region, over the whole trial."""
+    """Canary against stable in one region, over the whole run."""
 
     region: str
     verdict: Verdict
@@ -122,7 +122,7 @@ class Inspector:
             .values()
         }
         # Until its first look, a region still has the rollout before's evidence.
-        return [_comparison(region, one) for region, one in found.items() if one.verdict.trial == rollout.id]
+        return [_comparison(region, one) for region, one in found.items() if one.verdict.run == rollout.id]
 
     def _entry(self, name: str, entry: Entry, earlier: list[Entry]) -> HistoryEntry:
         shown = HistoryEntry(**entry.model_dump())

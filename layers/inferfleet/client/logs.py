@@ -184,7 +184,7 @@ def logs(
     chosen = list(dict.fromkeys(regions)) or list(sites)
     if absent := [region for region in chosen if region not in sites]:
         raise NotFoundError(f"{name} is not in {', '.join(absent)}; it is in {', '.join(sites)}")
-    assigned = {region: [slot.revision for slot in sites[region].assignment.slots] for region in chosen}
+    assigned = {region: [slot.revision for slot in sites[region].assignment.revisions] for region in chosen}
     if revision and not (chosen := [region for region in chosen if revision in assigned[region]]):
         running = ", ".join(sorted({one for slots in assigned.values() for one in slots}))
         raise NotFoundError(f"{name} has no pods of revision {revision}; it runs {running}")

@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 Json = dict[str, Any]
+REGION = r"[a-z]{2,4}(-[a-z]{1,12}){1,2}-\d{1,2}"
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -94,9 +95,7 @@ Text = Annotated[str, BeforeValidator(plain_text)]
 Word = Annotated[str, BeforeValidator(_trimmed)]
 Whole = Annotated[int, Numeric]
 Real = Annotated[float, Field(allow_inf_nan=False), Numeric]
-Region = Annotated[
-    str, AnyCase, matching(r"[a-z]{2,4}(-[a-z]{1,12}){1,2}-\d{1,2}", "must be an AWS region, such as us-east-1")
-]
+Region = Annotated[str, AnyCase, matching(REGION, "must be an AWS region, such as us-east-1")]
 Label = Annotated[
     Word,
     matching(

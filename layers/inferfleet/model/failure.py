@@ -41,6 +41,8 @@ class Code(StrEnum):
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
     NOT_READY = "NOT_READY"
     ANALYSIS_FAILED = "ANALYSIS_FAILED"
+    LOAD_UNREADABLE = "LOAD_UNREADABLE"
+    STACK_OUTDATED = "STACK_OUTDATED"
     ABORTED = "ABORTED"
     INTERNAL_ERROR = "INTERNAL_ERROR"
     WEIGHTS_INVALID_OPTIONS = "WEIGHTS_INVALID_OPTIONS"
@@ -102,6 +104,8 @@ POLICY = {
     Code.OUT_OF_MEMORY: Policy("startup", Action.WAIT, "A container ran out of memory. Final as for `CRASH_LOOP`."),
     Code.NOT_READY: Policy("startup", Action.WAIT, "A pod does not pass its health check."),
     Code.ANALYSIS_FAILED: Policy("analysis", Action.ROLL_BACK, "The canary did worse than the rollout allows."),
+    Code.LOAD_UNREADABLE: Policy("scaling", Action.RETRY, "The autoscaler cannot read the queue that it follows."),
+    Code.STACK_OUTDATED: Policy("control", Action.RETRY, "One stack cannot read another's records; deploy the older."),
     Code.ABORTED: Policy("rollout", Action.ROLL_BACK, "Someone aborted the rollout or rolled it back."),
     Code.INTERNAL_ERROR: Policy("control", Action.RETRY, "A fault in inferfleet; the functions' logs have the place."),
     # Pods cannot import this module, so the weight runtime keeps its own rows.
@@ -118,7 +122,7 @@ LONGEST_MESSAGE = 500
 LONGEST_REFUSAL = 6000
 
 
-class Failure(BaseModel, frozen=True):
+class Failure(BaseModel, frozen=True, extra="forbid"):
     stage: str
     code: Code
     retryable: bool

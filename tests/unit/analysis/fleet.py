@@ -83,11 +83,11 @@ class Pod:
 
 
 class Fleet:
-    def __init__(self, analysis: Json | None = None, *, seed: int = 0, installed: Json | None = None, **trial: Any):
+    def __init__(self, analysis: Json | None = None, *, seed: int = 0, installed: Json | None = None, **run: Any):
         self.canary = [Pod("new-0")]
         self.stable = [Pod("old-0", START - 86_400, succeeded=50_000, seconds=50_000, first_token_seconds=5000)]
         self.frameworks = {"new": "vllm", "old": "vllm"}
-        self.trial = AnalysisRun(
+        self.analysis_run = AnalysisRun(
             id="rollout-1",
             canary="new",
             stable="old",
@@ -96,7 +96,7 @@ class Fleet:
             hold_seconds=60,
             regions=3,
             analysis=Analysis.model_validate(analysis or {}),
-        ).model_copy(update=trial)
+        ).model_copy(update=run)
         self.now = START
         self.stored: str | None = None
         self.scraped: list[tuple[str, int]] = []
@@ -108,8 +108,8 @@ class Fleet:
         self.scraped.append((name, port))
         return next(pod for pod in self.canary + self.stable if pod.name == name).metrics()
 
-    def change(self, **trial: Any) -> None:
-        self.trial = self.trial.model_copy(update=trial)
+    def change(self, **run: Any) -> None:
+        self.analysis_run = self.analysis_run.model_copy(update=run)
 
     def look(self, after: float = 0) -> Verdict:
         self.now += after
@@ -118,12 +118,12 @@ class Fleet:
             for revision, pods in (("new", self.canary), ("old", self.stable))
         }
         previous = Evidence.model_validate_json(self.stored) if self.stored else None
-        evidence = self._examiner.examine(self.trial, arms, previous, self.now)
+        evidence = self._examiner.examine(self.analysis_run, arms, previous, self.now)
         self.stored = evidence.model_dump_json()
         return evidence.verdict
 
     def traffic(self, requests: int, share: float | None = None) -> None:
-        share = self.trial.weight / 100 if share is None else share
+        share = self.analysis_run.weight / 100 if share is None else share
         for _ in range(requests):
             pod = self._random.choice(self.canary if self._random.random() < share else self.stable)
             pod.serve(1, self._random.random() < pod.error_rate, self._random.uniform(0.7, 1.3))

@@ -27,7 +27,7 @@ def test_a_new_trial_starts_afresh_and_does_not_count_an_old_pods_past():
     fleet.canary[0].error_rate = 0
     fleet.change(id="rollout-2")
     verdict = fleet.run(70)[-1]
-    assert (verdict.trial, verdict.outcome, verdict.evidence["canary_errors"]) == ("rollout-2", "passing", 0)
+    assert (verdict.run, verdict.outcome, verdict.evidence["canary_errors"]) == ("rollout-2", "passing", 0)
 
 
 @pytest.mark.parametrize("rate", [0.02, 0.3])

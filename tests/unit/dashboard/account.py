@@ -51,9 +51,9 @@ class Account:
             batch = EventBatch(endpoint=NAME, at=world.now + start, request_id=None, events=events)
             self.records.put(Partition.EVENT.of(NAME), f"{start:015}", batch)
 
-    def judge(self, region, trial, **canary):
-        """Stores the evidence of a trial whose canary pod changes in these ways after a while."""
-        fleet = Fleet(id=trial, weight=25)
+    def judge(self, region, run, **canary):
+        """Stores the evidence of a run whose canary pod changes in these ways after a while."""
+        fleet = Fleet(id=run, weight=25)
         fleet.run(200)
         fleet.change(weight=50)
         fleet.run(100)

@@ -126,9 +126,9 @@ class Cluster:
             state.observations.pop(self.region, None)
             return
         live, verdict = Live(self.objects, [pod.json(self.why_pending) for pod in self.pods]), None
-        if trial := work.trial:
-            bad = "bad" in work.renderings[trial.canary].template["spec"]["containers"][0]["image"]
-            verdict = Verdict(trial=trial.id, outcome="failing" if bad else "passing", message="", held=trial.stage)
+        if run := work.analysis_run:
+            bad = "bad" in work.renderings[run.canary].template["spec"]["containers"][0]["image"]
+            verdict = Verdict(run=run.id, outcome="failing" if bad else "passing", message="", held=run.stage)
         loaded = self.demand is not None and work.autoscale
         scaled = Scaled(epoch=work.autoscale.epoch, count=self.demand, reason="load", moving=False) if loaded else None
         state.observations[self.region] = observe(

@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
 
-from inferfleet.model.base import Json
+from inferfleet.model.base import Json, problems
+from inferfleet.model.state.base import FORMAT
+from inferfleet.model.state.migrations import FROM_FORMAT_1
 
-FORMAT = 1
 BATCH_GET_LIMIT = 100
 # A revision repeats its env in each cluster's rendering, further apart than zlib looks.
 _FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 1 << 18}]
@@ -19,8 +21,8 @@ Key = tuple[str, str]
 M = TypeVar("M", bound=BaseModel)
 
 
-class NewerFormatError(Exception):
-    pass
+class NewerRecordError(Exception):
+    """A record has a format, a field or a value that only a newer release writes. The text quotes no value."""
 
 
 def key(partition: str, name: str) -> Json:
@@ -28,15 +30,27 @@ def key(partition: str, name: str) -> Json:
 
 
 def pack(partition: str, name: str, record: BaseModel, **numbers: float) -> Json:
-    body = lzma.compress(record.model_dump_json().encode(), lzma.FORMAT_RAW, filters=_FILTERS)
+    body = lzma.compress(record.model_dump_json(exclude_defaults=True).encode(), lzma.FORMAT_RAW, filters=_FILTERS)
     extra = {attribute: {"N": str(number)} for attribute, number in numbers.items()}
     return {**key(partition, name), "format": {"N": str(FORMAT)}, "body": {"B": body}, **extra}
 
 
+def format_of(row: Json) -> int:
+    return int(row["format"]["N"])
+
+
 def unpack(model: type[M], row: Json) -> M:
-    if int(row["format"]["N"]) > FORMAT:
-        raise NewerFormatError(f"{row['pk']['S']}{row['sk']['S']} was written by a newer inferfleet")
-    return model.model_validate_json(lzma.decompress(row["body"]["B"], lzma.FORMAT_RAW, filters=_FILTERS))
+    name = f"{row['pk']['S']}/{row['sk']['S']}"
+    if format_of(row) > FORMAT:
+        raise NewerRecordError(f"the record {name} has format {format_of(row)}")
+    body = lzma.decompress(row["body"]["B"], lzma.FORMAT_RAW, filters=_FILTERS)
+    if format_of(row) == 1 and (migrate := FROM_FORMAT_1.get(model.__name__)):
+        body = to_json(migrate(from_json(body)))
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as invalid:
+        field = problems(invalid)[0].partition(":")[0]
+        raise NewerRecordError(f"the record {name} has {field}, which this release does not know") from None
 
 
 def unpack_any(model: type[M], row: Json | None) -> M | None:

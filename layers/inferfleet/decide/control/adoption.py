@@ -21,7 +21,7 @@ def adopt(endpoint: Endpoint, world: World) -> None:
 
 def _adopt(endpoint: Endpoint, region: str, site: ClusterDeployment, found: list[Found], world: World) -> None:
     for one in sorted(found, key=lambda one: one.promoted):
-        name = one.slot.revision
+        name = one.assigned.revision
         if name in endpoint.revisions:
             revision = world.revision(name)
         else:
@@ -36,38 +36,40 @@ def _adopt(endpoint: Endpoint, region: str, site: ClusterDeployment, found: list
             # The source may have moved since; what serves is the pin that the user never asked to change.
             keep_manifest(endpoint, weights.pin, one.files[MANIFEST_FILE], world)
             endpoint.pin_of[name], endpoint.fingerprint = weights.pin.key, ""
-    promoted = max(found, key=lambda one: (one.promoted, one.generation, one.slot.weight))
+    promoted = max(found, key=lambda one: (one.promoted, one.generation, one.assigned.weight))
     assignment = site.assignment
-    assignment.slots = list(
-        {one.slot.revision: one.slot.model_copy() for one in sorted(found, key=lambda one: one.generation)}.values()
+    assignment.revisions = list(
+        {
+            one.assigned.revision: one.assigned.model_copy() for one in sorted(found, key=lambda one: one.generation)
+        }.values()
     )
-    if abs(sum(slot.weight for slot in assignment.slots) - 100) > 1e-6:
-        for slot in assignment.slots:
-            slot.weight = 100 if slot.revision == promoted.slot.revision else 0
-    for slot in assignment.slots:
-        slot.served |= slot.revision == promoted.slot.revision
+    if abs(sum(slot.weight for slot in assignment.revisions) - 100) > 1e-6:
+        for slot in assignment.revisions:
+            slot.weight = 100 if slot.revision == promoted.assigned.revision else 0
+    for slot in assignment.revisions:
+        slot.served |= slot.revision == promoted.assigned.revision
         # The route may not yet have had the weights that the Deployments tell of.
-        slot.draining = len(assignment.slots) > 1
+        slot.draining = len(assignment.revisions) > 1
     if endpoint.intent and endpoint.intent.autoscaling:
         # A rollout splits the count over revisions, while a held canary's pods come on top of it.
-        beside = {endpoint.intent.canary.revision} - {promoted.slot.revision} if endpoint.intent.canary else set()
-        site.scaled = sum(slot.replicas for slot in assignment.slots if slot.revision not in beside)
+        beside = {endpoint.intent.canary.revision} - {promoted.assigned.revision} if endpoint.intent.canary else set()
+        site.scaled = sum(slot.replicas for slot in assignment.revisions if slot.revision not in beside)
         endpoint.intent = endpoint.intent.model_copy(update={"scale_epoch": endpoint.intent.scale_epoch + 1})
     assignment.issued = sorted({one.generation for one in found})
-    assignment.promoted = site.good = site.base = promoted.slot.revision
+    assignment.promoted = site.good = site.base = promoted.assigned.revision
     try:
         assignment.gateway = gateway_for(endpoint, region, world, promoted.gateway)
     except FailureError:
         assignment.gateway = gateway_for(endpoint, region, world)
-    world.announce(EventType.ADOPTED, region=region, revision=promoted.slot.revision)
+    world.announce(EventType.ADOPTED, region=region, revision=promoted.assigned.revision)
 
 
 def note_good(endpoint: Endpoint, world: World) -> None:
     """A first revision is good once it serves anywhere; later ones have to get through a rollout."""
     sites = {region: endpoint.sites[region] for region in endpoint.rolling_regions}
     for region, site in sites.items():
-        view, slot = world.view(region, site), site.assignment.slot(site.assignment.promoted)
-        if site.good is None and slot and not slot.removing and view.current and view.seen(slot.revision).ready:
+        view, slot = world.view(region, site), site.assignment.revision(site.assignment.promoted)
+        if site.good is None and slot and not slot.removing and view.current and view.of(slot.revision).ready:
             site.good = site.base = slot.revision
             if endpoint.good is None and world.revision(slot.revision).spec is not None:
                 _set_good(endpoint, slot.revision)

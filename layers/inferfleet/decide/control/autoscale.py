@@ -5,7 +5,7 @@ from inferfleet.decide.control.world import ObservedState, World
 from inferfleet.model.api.events import EventType
 from inferfleet.model.state.assignment import Autoscale, RevisionAssignment
 from inferfleet.model.state.endpoint import Endpoint
-from inferfleet.model.state.observation import Spot
+from inferfleet.model.state.observation import SpotStatus
 
 
 def follow_autoscalers(endpoint: Endpoint, world: World) -> None:
@@ -32,10 +32,10 @@ def autoscale_of(endpoint: Endpoint, region: str) -> Autoscale | None:
 
 
 def fit_to_capacity(slot: RevisionAssignment, view: ObservedState, base: int) -> None:
-    seen = view.seen(slot.revision)
+    seen = view.of(slot.revision)
     slot.limits = seen.limits if slot.replicas else {}
     if slot.mixed:
-        spot = seen.spot or Spot()
+        spot = seen.spot or SpotStatus()
         # The cluster has already said whether the wait is over.
         waiting = Pods(spot.ready, [0 if spot.overdue else 1] * spot.waiting)
         previous = Split(on_demand=slot.on_demand, spot=slot.spot)

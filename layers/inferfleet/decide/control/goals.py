@@ -62,7 +62,7 @@ def goal_of(endpoint: Endpoint, region: str) -> Target | None:
         return replace(goal, replicas=0) if site.dormant and not rollout.held else goal
     if (region in rollout.unopposed or not replicas) and not rollout.held:
         return replace(goal, stable=rollout.revision)
-    if any(slot.condemned or slot.revision not in (stable, rollout.revision) for slot in site.assignment.slots):
+    if any(slot.aborted or slot.revision not in (stable, rollout.revision) for slot in site.assignment.revisions):
         # What an earlier rollout left is undone first, so that no third revision takes GPUs and target groups.
         return goal
     if rollout.held and intent.canary:
@@ -98,10 +98,10 @@ def trial_of(endpoint: Endpoint, region: str, arrived: bool, world: World) -> An
     site, rollout = endpoint.sites[region], endpoint.active_rollout
     if rollout is None or endpoint.intent is None or region not in touched(endpoint, rollout):
         return None
-    slot, earlier = site.assignment.slot(rollout.revision), site.trial
+    slot, earlier = site.assignment.revision(rollout.revision), site.analysis_run
     if earlier and earlier.id != rollout.id:
         earlier = None
-    if slot is None or slot.condemned or not slot.replicas or not (earlier or slot.weight):
+    if slot is None or slot.aborted or not slot.replicas or not (earlier or slot.weight):
         return None
     others = [one for one in site.assignment.kept if one is not slot and one.weight]
     stage, hold = (earlier.stage, earlier.hold_seconds) if earlier else (None, 0.0)

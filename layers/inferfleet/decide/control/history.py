@@ -39,7 +39,7 @@ def note_evidence(endpoint: Endpoint, revision: str, regions: list[str], world: 
         site = endpoint.sites[region]
         observation = world.view(region, site).observation
         verdict = observation.verdict if observation else None
-        if entry and verdict and site.trial and verdict.trial == site.trial.id and verdict.evidence:
+        if entry and verdict and site.analysis_run and verdict.run == site.analysis_run.id and verdict.evidence:
             entry.evidence[region] = entry.evidence.get(region, {}) | verdict.evidence
 
 

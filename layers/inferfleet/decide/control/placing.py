@@ -68,12 +68,12 @@ def _standing(endpoint: Endpoint, region: str, world: World) -> tuple[bool, floa
     if site is None or intent is None:
         return False, None
     view = world.view(region, site)
-    ready = sum(view.seen(slot.revision).ready for slot in site.assignment.kept)
+    ready = sum(view.of(slot.revision).ready for slot in site.assignment.kept)
     wanted = endpoint.replicas_in(region)
     least = min(wanted, max(intent.autoscaling.min_replicas, 1)) if intent.autoscaling else wanted
-    trouble = view.seen(site.assignment.promoted).trouble
-    short = trouble and trouble.failure.code in (*NO_ROOM, Code.GANG_INCOMPLETE) and ready < least
-    return view.routed and (site.dormant or ready >= wanted), trouble.since if trouble and short else None
+    problem = view.of(site.assignment.promoted).problem
+    short = problem and problem.failure.code in (*NO_ROOM, Code.GANG_INCOMPLETE) and ready < least
+    return view.routed and (site.dormant or ready >= wanted), problem.since if problem and short else None
 
 
 def _candidate(endpoint: Endpoint, spec: Spec, region: str, world: World) -> Candidate:

@@ -18,7 +18,7 @@ from inferfleet.model.state.endpoint import Endpoint
 def _settled_work(endpoint: Endpoint, region: str, world: World) -> Work:
     site, goal = endpoint.sites[region], final_goal(endpoint, region)
     site.tight, site.assignment.promoted = 0, goal.stable if goal else None
-    site.assignment.slots = [
+    site.assignment.revisions = [
         RevisionAssignment(
             revision=revision, replicas=share.replicas, weight=share.weight, served=revision == site.assignment.promoted
         )
@@ -31,7 +31,7 @@ def _settled_work(endpoint: Endpoint, region: str, world: World) -> Work:
 
 def _compare(now: Work | None, after: Work, batch: int) -> RegionPreview:
     def total(work: Work | None, *, gpus: bool) -> int:
-        slots = work.assignment.slots if work else []
+        slots = work.assignment.revisions if work else []
         return sum(slot.replicas * (work.renderings[slot.revision].gpus if gpus and work else 1) for slot in slots)
 
     old = now.renderings.get(now.assignment.promoted or "") if now else None

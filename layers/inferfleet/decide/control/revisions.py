@@ -53,7 +53,7 @@ def forget_unused(endpoint: Endpoint) -> None:
     if intent:
         used |= {intent.revision, intent.canary.revision if intent.canary else None}
     for site in endpoint.sites.values():
-        used |= {site.good, site.base, site.assignment.warming, *(slot.revision for slot in site.assignment.slots)}
+        used |= {site.good, site.base, site.assignment.warming, *(slot.revision for slot in site.assignment.revisions)}
     endpoint.revisions = [] if endpoint.gone else [revision for revision in endpoint.revisions if revision in used]
     endpoint.configs = {revision: one for revision, one in endpoint.configs.items() if revision in endpoint.revisions}
     endpoint.pin_of = {revision: key for revision, key in endpoint.pin_of.items() if revision in endpoint.revisions}

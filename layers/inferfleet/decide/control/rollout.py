@@ -95,18 +95,18 @@ def fail(endpoint: Endpoint, cause: Failure, world: World, *, cut: bool) -> None
         endpoint.override = override.model_copy(update={"revision": endpoint.good}) if earlier else None
     for site in endpoint.sites.values():
         site.base = site.good
-        if cut and site.good != rollout.revision and (slot := site.assignment.slot(rollout.revision)):
-            slot.condemned = True
+        if cut and site.good != rollout.revision and (slot := site.assignment.revision(rollout.revision)):
+            slot.aborted = True
 
 
 def verdict_of(site: ClusterDeployment, view: ObservedState) -> Verdict | None:
     verdict = view.observation.verdict if view.observation else None
-    return verdict if verdict and site.trial and verdict.trial == site.trial.id else None
+    return verdict if verdict and site.analysis_run and verdict.run == site.analysis_run.id else None
 
 
 def _failure_in(endpoint: Endpoint, rollout: Rollout, site: ClusterDeployment, view: ObservedState) -> Failure | None:
-    slot = site.assignment.slot(rollout.revision)
-    if slot is None or slot.condemned or view.dark:
+    slot = site.assignment.revision(rollout.revision)
+    if slot is None or slot.aborted or view.dark:
         return None
     if view.fault and view.fault.action is Action.ROLL_BACK:
         return view.fault
@@ -114,11 +114,11 @@ def _failure_in(endpoint: Endpoint, rollout: Rollout, site: ClusterDeployment, v
         return failure(Code.ANALYSIS_FAILED, verdict.message)
     if not view.current or view.observation is None:
         return None
-    for trouble in (view.seen(rollout.revision).trouble, view.observation.route_trouble):
-        if trouble and trouble.final:
-            lone = trouble.failure.code in NO_ROOM and site.assignment.slots[0].replicas == 1 and not site.tight
+    for problem in (view.of(rollout.revision).problem, view.observation.route_problem):
+        if problem and problem.final:
+            lone = problem.failure.code in NO_ROOM and site.assignment.revisions[0].replicas == 1 and not site.tight
             hint = "; the only replica was kept serving: set rollout.allow_downtime to let it make room" if lone else ""
-            return failure(trouble.failure.code, trouble.failure.message[:350] + hint)
+            return failure(problem.failure.code, problem.failure.message[:350] + hint)
     return None
 
 
@@ -137,9 +137,9 @@ def get_unstuck(endpoint: Endpoint, world: World) -> None:
     for region in touched(endpoint, rollout) if rollout else ():
         site = endpoint.sites[region]
         view, serving = world.view(region, site), max(site.assignment.kept, key=lambda slot: slot.weight, default=None)
-        trouble = view.seen(site.base).trouble
-        if view.current and trouble and trouble.final and serving and rollout and serving.revision != rollout.revision:
-            site.base, serving.condemned = serving.revision, False
+        problem = view.of(site.base).problem
+        if view.current and problem and problem.final and serving and rollout and serving.revision != rollout.revision:
+            site.base, serving.aborted = serving.revision, False
 
 
 def next_wave(endpoint: Endpoint, rollout: Rollout) -> list[str]:
@@ -157,8 +157,8 @@ def _region_wait(endpoint: Endpoint, rollout: Rollout, region: str, view: Observ
     if rollout.revision not in (goal.stable, goal.canary):
         return f"{region} is undoing an earlier rollout"
     if not has_arrived(goal, site, view):
-        trouble = view.seen(rollout.revision).trouble
-        cause = view.fault or (trouble.failure if trouble and trouble.failure.code is not Code.NOT_READY else None)
+        problem = view.of(rollout.revision).problem
+        cause = view.fault or (problem.failure if problem and problem.failure.code is not Code.NOT_READY else None)
         return f"{region} is moving replicas and traffic" + (f" ({cause.message})" if cause else "")
     if region not in rollout.wave or rollout.direct or (rollout.held and not goal.weight):
         return None
@@ -183,8 +183,8 @@ def gate(endpoint: Endpoint, rollout: Rollout, world: World) -> Gate:
     for region in regions:
         reached = region in (*rollout.wave, *rollout.done)
         if reached and (wait := _region_wait(endpoint, rollout, region, views[region])):
-            trial = endpoint.sites[region].trial
-            baking = in_wave and step is None and trial is not None and trial.stage is not None
+            run = endpoint.sites[region].analysis_run
+            baking = in_wave and step is None and run is not None and run.stage is not None
             return Gate("baking" if baking else "progressing", wait)
     if in_wave and step and step.approve and not rollout.approved:
         return Gate("awaiting_approval", f"step {rollout.step} has passed and waits for approval")
@@ -221,8 +221,8 @@ def _begin_wave(endpoint: Endpoint, rollout: Rollout, world: World) -> None:
     for region in rollout.wave:
         site = endpoint.sites[region]
         view = world.view(region, site)
-        idle = view.current and not any(view.seen(slot.revision).ready for slot in site.assignment.slots)
-        if (site.dormant or idle) and not any(slot.condemned for slot in site.assignment.slots):
+        idle = view.current and not any(view.of(slot.revision).ready for slot in site.assignment.revisions)
+        if (site.dormant or idle) and not any(slot.aborted for slot in site.assignment.revisions):
             rollout.unopposed.append(region)
 
 

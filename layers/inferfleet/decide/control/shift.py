@@ -43,7 +43,7 @@ def shares(goal: Target, site: ClusterDeployment) -> dict[str, Share]:
     canary = goal.canary_replicas or max(replicas_for(weight, total), 1)
     if not weight and not site.assignment.gateway:
         canary = 0
-    if not goal.held and (warm := site.assignment.slot(goal.canary)):
+    if not goal.held and (warm := site.assignment.revision(goal.canary)):
         canary = max(canary, min(warm.replicas, total))
     stable = total if goal.held else replicas_for(100 - weight, total)
     if site.tight:
@@ -53,7 +53,7 @@ def shares(goal: Target, site: ClusterDeployment) -> dict[str, Share]:
     if not goal.held:
         stable = max(stable, min(replicas_for(100 - weight, total), total - canary))
         # Warm pods beyond the step's need use up the spare, so stable cannot grow into it.
-        present = site.assignment.slot(goal.stable)
+        present = site.assignment.revision(goal.stable)
         stable = min(stable, max(total + goal.batch - canary, present.replicas if present else 0))
     return {goal.stable: Share(stable, 100 - weight), goal.canary: Share(canary, weight)}
 
@@ -61,14 +61,14 @@ def shares(goal: Target, site: ClusterDeployment) -> dict[str, Share]:
 def has_arrived(goal: Target, site: ClusterDeployment, view: ObservedState) -> bool:
     """The newest revision has all the ready pods and the weight of its share, and others no more than theirs."""
     wanted, newest = shares(goal, site), goal.canary or goal.stable
-    slot = site.assignment.slot(newest)
+    slot = site.assignment.revision(newest)
     return (
         slot is not None
         and newest in wanted
         and view.routed
-        and view.seen(newest).ready >= wanted[newest].replicas
+        and view.of(newest).ready >= wanted[newest].replicas
         and slot.weight >= wanted[newest].weight - _EPSILON
-        and all(one.replicas == wanted.get(one.revision, Share()).replicas for one in site.assignment.slots)
+        and all(one.replicas == wanted.get(one.revision, Share()).replicas for one in site.assignment.revisions)
     )
 
 
@@ -76,31 +76,35 @@ def shift(site: ClusterDeployment, goal: Target | None, view: ObservedState) -> 
     """With no goal, everything is removed."""
     assignment = site.assignment
     if view.current:
-        assignment.slots = [slot for slot in assignment.slots if not slot.removing or view.seen(slot.revision).pods]
+        assignment.revisions = [
+            slot for slot in assignment.revisions if not slot.removing or view.of(slot.revision).pods
+        ]
     if view.observation and view.observation.drained and view.observation.shift == assignment.shift:
-        for slot in assignment.slots:
+        for slot in assignment.revisions:
             slot.draining = False
     if goal is None:
-        assignment.slots = [RevisionAssignment(revision=slot.revision, removing=True) for slot in assignment.slots]
+        assignment.revisions = [
+            RevisionAssignment(revision=slot.revision, removing=True) for slot in assignment.revisions
+        ]
         assignment.promoted, site.tight = None, 0
         return
     _notice_shortage(site, goal, view)
     wanted = shares(goal, site)
     for revision in wanted:
-        if present := assignment.slot(revision):
+        if present := assignment.revision(revision):
             present.removing = False
         else:
-            assignment.slots.append(RevisionAssignment(revision=revision))
+            assignment.revisions.append(RevisionAssignment(revision=revision))
     _move_traffic(site, goal, wanted, view)
     _resize(site, goal, wanted, view)
-    for slot in assignment.slots:
-        seen = view.seen(slot.revision)
+    for slot in assignment.revisions:
+        seen = view.of(slot.revision)
         if view.current:
-            slot.lost = seen.replicas - seen.ready if seen.trouble and seen.trouble.final else 0
+            slot.lost = seen.replicas - seen.ready if seen.problem and seen.problem.final else 0
         if slot.revision not in wanted and not (slot.replicas or slot.weight):
             # Its target group stays until its last request has ended.
             slot.removing |= (view.current or view.refused) and not seen.pods and not seen.replicas
-    if len(assignment.slots) == 1:
+    if len(assignment.revisions) == 1:
         site.tight = 0
 
 
@@ -110,18 +114,18 @@ def _notice_shortage(site: ClusterDeployment, goal: Target, view: ObservedState)
     if site.tight or not view.current or not (goal.replicas > 1 or goal.allow_downtime):
         return
     growing = goal.canary or goal.stable
-    seen = view.seen(growing)
-    trouble = seen.trouble
-    if not (trouble and trouble.overdue and trouble.failure.code in NO_ROOM):
+    seen = view.of(growing)
+    problem = seen.problem
+    if not (problem and problem.overdue and problem.failure.code in NO_ROOM):
         return
     # Freeing a replica is no use to a pod that no node would take anyway.
-    room_would_help = trouble.failure.code is Code.QUOTA_EXCEEDED or any(
-        cause in trouble.failure.message for cause in ("Insufficient", "topology spread")
+    room_would_help = problem.failure.code is Code.QUOTA_EXCEEDED or any(
+        cause in problem.failure.message for cause in ("Insufficient", "topology spread")
     )
     if room_would_help and any(slot.revision != growing and slot.replicas for slot in site.assignment.kept):
         # Where old pods wait for room too, giving up one of those would free nothing.
-        others = [view.seen(slot.revision) for slot in site.assignment.kept if slot.revision != growing]
-        short = any(one.trouble and one.trouble.failure.code in NO_ROOM for one in others)
+        others = [view.of(slot.revision) for slot in site.assignment.kept if slot.revision != growing]
+        short = any(one.problem and one.problem.failure.code in NO_ROOM for one in others)
         room = min(seen.ready + sum(one.ready for one in others), goal.replicas) if short else 0
         if room != 1 or goal.allow_downtime:
             site.tight, site.tight_at, site.room = seen.ready + 1, room or goal.replicas, room or site.room
@@ -133,7 +137,7 @@ def _carrying(site: ClusterDeployment, goal: Target) -> int:
 
 
 def _ready(slot: RevisionAssignment, view: ObservedState) -> int:
-    return min(view.seen(slot.revision).ready, slot.replicas)
+    return min(view.of(slot.revision).ready, slot.replicas)
 
 
 def _transfer(assignment: Assignment, source: RevisionAssignment, target: RevisionAssignment, weight: float) -> None:
@@ -147,7 +151,7 @@ def _transfer(assignment: Assignment, source: RevisionAssignment, target: Revisi
 def _move_traffic(site: ClusterDeployment, goal: Target, wanted: dict[str, Share], view: ObservedState) -> None:
     assignment = site.assignment
     slots = assignment.kept
-    stable, promoted = assignment.slot(goal.stable), assignment.slot(assignment.promoted)
+    stable, promoted = assignment.revision(goal.stable), assignment.revision(assignment.promoted)
     assert stable is not None
     serving = [slot for slot in slots if _ready(slot, view)]
     nothing_serves = (view.current or view.refused) and not serving and goal.canary is None
@@ -157,7 +161,7 @@ def _move_traffic(site: ClusterDeployment, goal: Target, wanted: dict[str, Share
             slot.weight, slot.draining = 100 if slot is stable else 0, False
     if promoted and promoted in serving:
         for slot in slots:
-            if slot.condemned and slot is not promoted:
+            if slot.aborted and slot is not promoted:
                 _transfer(assignment, slot, promoted, slot.weight)
     if view.routed:
         healthy = [slot for slot in serving if slot.revision in wanted or slot.weight]
@@ -180,12 +184,12 @@ def _resize(site: ClusterDeployment, goal: Target, wanted: dict[str, Share], vie
     budget = goal.replicas + (0 if site.tight else spare)
     for slot in slots:
         want = wanted.get(slot.revision, Share()).replicas
-        if not goal.replicas or (slot.revision not in wanted and view.current and not view.seen(slot.revision).ready):
+        if not goal.replicas or (slot.revision not in wanted and view.current and not view.of(slot.revision).ready):
             slot.replicas = 0
         elif want < slot.replicas and not slot.draining:
             slot.replicas = min(slot.replicas, max(want, replicas_for(slot.weight, _carrying(site, goal))))
     for slot in sorted(slots, key=lambda slot: slot.revision != goal.stable):
         want = wanted.get(slot.revision, Share()).replicas
         if want > slot.replicas:
-            others = sum(max(one.replicas, view.seen(one.revision).pods) for one in slots if one is not slot)
+            others = sum(max(one.replicas, view.of(one.revision).pods) for one in slots if one is not slot)
             slot.replicas = want if slot.weight == 100 else max(slot.replicas, min(want, budget - others))

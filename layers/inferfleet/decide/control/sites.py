@@ -37,7 +37,7 @@ def _warming(endpoint: Endpoint, region: str, world: World) -> str | None:
     if rollout is None or not rollout.wave or region not in next_wave(endpoint, rollout):
         return None
     pin = endpoint.pin(rollout.revision)
-    there = endpoint.sites[region].assignment.slot(rollout.revision)
+    there = endpoint.sites[region].assignment.revision(rollout.revision)
     return (
         rollout.revision if pin and pin.identity and world.settings.clusters[region].model_claim and not there else None
     )
@@ -45,12 +45,12 @@ def _warming(endpoint: Endpoint, region: str, world: World) -> str | None:
 
 def work_of(endpoint: Endpoint, region: str, world: World) -> Work:
     site = endpoint.sites[region]
-    revisions = [*(slot.revision for slot in site.assignment.slots), *filter(None, [site.assignment.warming])]
+    revisions = [*(slot.revision for slot in site.assignment.revisions), *filter(None, [site.assignment.warming])]
     return Work(
         assignment=site.assignment,
         renderings={revision: _rendering(endpoint, revision, region, world) for revision in revisions},
         files={revision: files for revision in revisions if (files := _files(endpoint, revision, world))},
-        trial=site.trial,
+        analysis_run=site.analysis_run,
         autoscale=site.autoscale,
         placed=endpoint.placed is not None,
         request_id=endpoint.request_id,
@@ -69,7 +69,7 @@ def complete_slots(endpoint: Endpoint, region: str, view: ObservedState, world: 
 
 
 def _layout(assignment: Assignment) -> object:
-    slots = [(slot.revision, slot.replicas, slot.weight, slot.removing, slot.config) for slot in assignment.slots]
+    slots = [(slot.revision, slot.replicas, slot.weight, slot.removing, slot.config) for slot in assignment.revisions]
     return slots, assignment.path, assignment.labels, assignment.gateway
 
 
@@ -80,8 +80,8 @@ def _issue(site: ClusterDeployment, before: Assignment | None, floor: int, world
     issued = [*assignment.issued, assignment.generation]
     assignment.issued = issued if len(issued) <= 2 * ISSUED_KEPT else issued[:ISSUED_KEPT] + issued[-ISSUED_KEPT:]
     site.first_generation = site.first_generation or assignment.generation
-    weights = {slot.revision: slot.weight for slot in before.slots} if before else {}
-    if any(slot.weight != weights.get(slot.revision, 0) for slot in assignment.slots):
+    weights = {slot.revision: slot.weight for slot in before.revisions} if before else {}
+    if any(slot.weight != weights.get(slot.revision, 0) for slot in assignment.revisions):
         assignment.shift = assignment.generation
 
 
@@ -116,7 +116,7 @@ def _update(endpoint: Endpoint, region: str, before: Assignment | None, world: W
     view = world.view(region, site)
     if goal and is_settled(goal, site, view):
         site.change = None
-    site.trial = trial_of(endpoint, region, goal is not None and has_arrived(goal, site, view), world)
+    site.analysis_run = trial_of(endpoint, region, goal is not None and has_arrived(goal, site, view), world)
 
 
 def update_sites(endpoint: Endpoint, before: Endpoint, world: World) -> None:

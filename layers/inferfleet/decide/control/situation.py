@@ -56,31 +56,31 @@ class RegionCondition:
 
 def is_settled(goal: Target, site: ClusterDeployment, view: ObservedState) -> bool:
     """All that was asked for is in place, and all that was not is gone."""
-    slots = site.assignment.slots
+    slots = site.assignment.revisions
     return (
         (goal.canary is None or goal.held)
         and len(slots) == (2 if goal.canary and goal.replicas else 1)
         and (has_arrived(goal, site, view) if goal.replicas else view.current)
-        and all(seen.ready == seen.pods == seen.replicas for seen in (view.seen(slot.revision) for slot in slots))
+        and all(seen.ready == seen.pods == seen.replicas for seen in (view.of(slot.revision) for slot in slots))
     )
 
 
 def is_empty(site: ClusterDeployment, view: ObservedState) -> bool:
-    return not site.assignment.slots and view.current
+    return not site.assignment.revisions and view.current
 
 
 def _troubles(goal: Target, site: ClusterDeployment, view: ObservedState) -> list[tuple[str | None, OngoingFailure]]:
     """By revision, final ones first."""
     found: list[tuple[str | None, OngoingFailure]] = []
     for slot in site.assignment.kept:
-        seen = view.seen(slot.revision)
+        seen = view.of(slot.revision)
         if (
             slot.revision in (goal.stable, goal.canary)
-            and seen.trouble
+            and seen.problem
             and (view.current or seen.replicas == slot.replicas)
         ):
-            found.append((slot.revision, seen.trouble))
-    route = view.observation.route_trouble if view.observation else None
+            found.append((slot.revision, seen.problem))
+    route = view.observation.route_problem if view.observation else None
     if route and route.overdue and goal.replicas:
         found.append((None, route))
     return sorted(found, key=lambda pair: (not pair[1].final, pair[1].failure.code is Code.NOT_READY))
@@ -91,18 +91,18 @@ def standing(endpoint: Endpoint, goal: Target | None, site: ClusterDeployment, v
         return RegionCondition(Situation.UNOBSERVED, view.dark)
     if goal is None:
         return RegionCondition(Situation.DELETED if is_empty(site, view) else Situation.DELETING, view.fault)
-    revision, trouble = next(iter(_troubles(goal, site, view)), (None, None))
-    cause = view.fault or (trouble.failure if trouble else None)
+    revision, problem = next(iter(_troubles(goal, site, view)), (None, None))
+    cause = view.fault or (problem.failure if problem else None)
     if endpoint.desired == "stopped" or (site.dormant and endpoint.running):
         waiting = Situation.PENDING if endpoint.running else Situation.STOPPING if site.change else Situation.STOPPED
         return RegionCondition(waiting, cause)
     if site.change is None:
-        short = any(view.seen(slot.revision).ready < slot.replicas for slot in site.assignment.kept)
+        short = any(view.of(slot.revision).ready < slot.replicas for slot in site.assignment.kept)
         if short and cause is None:
             cause = failure(Code.NOT_READY, "the Deployment is missing or was scaled down by someone else")
         return RegionCondition(Situation.DEGRADED, cause) if cause else RegionCondition(Situation.RUNNING)
-    if (view.fault and view.fault.action is Action.ROLL_BACK) or (trouble and trouble.final):
-        # While a new revision is on its way, the old one's trouble is no verdict on the write.
+    if (view.fault and view.fault.action is Action.ROLL_BACK) or (problem and problem.final):
+        # While a new revision is on its way, the old one's problem is no verdict on the write.
         rollout = endpoint.active_rollout
         unasked = site.change in ("auto_up", "auto_down") or (rollout and revision != rollout.revision)
         return RegionCondition(Situation.DEGRADED if unasked else Situation.FAILED, cause)

@@ -44,8 +44,8 @@ def _canary(site: ClusterDeployment, view: ObservedState) -> CanaryStatus | None
     if not others or (others[-1].served and not others[-1].weight):
         return None
     slot, verdict = others[-1], verdict_of(site, view)
-    ready = view.seen(slot.revision).ready
-    total = sum(view.seen(one.revision).ready for one in assignment.kept)
+    ready = view.of(slot.revision).ready
+    total = sum(view.of(one.revision).ready for one in assignment.kept)
     weight = slot.weight if assignment.gateway else 100 * ready / total if total else 0
     analysis = verdict.outcome if verdict else None
     return CanaryStatus(revision=slot.revision, weight=round(weight), replicas_ready=ready, analysis=analysis)
@@ -73,7 +73,7 @@ def _drift(region: str, site: ClusterDeployment, view: ObservedState, world: Wor
 
 def _weights(endpoint: Endpoint, site: ClusterDeployment, view: ObservedState) -> str | None:
     pin = endpoint.pin(site.assignment.promoted)
-    notes = [view.seen(site.assignment.promoted).weights, view.observation.warming if view.observation else None]
+    notes = [view.of(site.assignment.promoted).weights, view.observation.warming if view.observation else None]
     if pin:
         notes.insert(0, f"not pinned, and left to the engine: {pin.failure.message}" if pin.failure else pin.identity)
     return clip("; ".join(filter(None, notes)), 300) or None
@@ -89,12 +89,12 @@ def _scaling(site: ClusterDeployment, view: ObservedState) -> str | None:
 def _region_status(endpoint: Endpoint, region: str, now: RegionCondition, world: World) -> RegionStatus:
     site, earlier = endpoint.sites[region], endpoint.region_status.get(region)
     view, goal = world.view(region, site), goal_of(endpoint, region)
-    beside = site.assignment.slot(goal.canary) if goal and goal.held else None
+    beside = site.assignment.revision(goal.canary) if goal and goal.held else None
     bill = view.observation.bill if view.observation else Bill()
     status = RegionStatus(
         region=region,
         state=now.situation.region_state,
-        replicas_ready=sum(view.seen(slot.revision).ready for slot in site.assignment.slots if slot is not beside),
+        replicas_ready=sum(view.of(slot.revision).ready for slot in site.assignment.revisions if slot is not beside),
         replicas_desired=goal.replicas if goal else 0,
         last_sync=earlier.last_sync if earlier else "",
         error=now.cause.message if now.cause else None,
@@ -139,7 +139,7 @@ def _rollout_status(endpoint: Endpoint, world: World) -> RolloutStatus | None:
         phase, message = waiting.phase, "; ".join([waiting.message, *_notes(endpoint, rollout, world)])
         weight = step.weight if step else 100 if rollout.wave else 0
     elif rollout.outcome == "failed":
-        left = [region for region, site in endpoint.sites.items() if site.assignment.slot(rollout.revision)]
+        left = [region for region, site in endpoint.sites.items() if site.assignment.revision(rollout.revision)]
         left = [region for region in left if endpoint.sites[region].good != rollout.revision]
         phase = "rolling_back" if left else "rolled_back"
         message = f"rolling back in {', '.join(left)}" if left else "rolled back in every region"

@@ -39,8 +39,8 @@ class ObservedState:
     refused: bool = False
     """It was seen with this very assignment, of which it refuses a part."""
 
-    def seen(self, revision: str | None) -> RevisionStatus:
-        return self.observation.seen(revision) if self.observation else RevisionStatus()
+    def of(self, revision: str | None) -> RevisionStatus:
+        return self.observation.of(revision) if self.observation else RevisionStatus()
 
     @property
     def routed(self) -> bool:

@@ -35,23 +35,23 @@ class CanaryAnalyzer:
         self._prometheus = Prometheus()
         self._alarms = Alarms(region)
 
-    def examine(self, trial: AnalysisRun, arms: Mapping[str, Arm], previous: Evidence | None, now: float) -> Evidence:
-        before = resume(previous, trial, now)
+    def examine(self, run: AnalysisRun, arms: Mapping[str, Arm], previous: Evidence | None, now: float) -> Evidence:
+        before = resume(previous, run, now)
         if before.verdict.outcome == "failing":
             return before
-        canary = arms.get(trial.canary) or Arm("generic", "", 0, ())
-        stable = arms.get(trial.stable) if trial.stable else None
-        look = self._look(before, trial, canary, stable, now)
-        return judge(before, trial, look, self._settings.timings.scrape_seconds)
+        canary = arms.get(run.canary) or Arm("generic", "", 0, ())
+        stable = arms.get(run.stable) if run.stable else None
+        look = self._look(before, run, canary, stable, now)
+        return judge(before, run, look, self._settings.timings.scrape_seconds)
 
-    def _look(self, before: Evidence, trial: AnalysisRun, canary: Arm, stable: Arm | None, now: float) -> Look:
-        queries, alarms = self._checks(trial, canary)
+    def _look(self, before: Evidence, run: AnalysisRun, canary: Arm, stable: Arm | None, now: float) -> Look:
+        queries, alarms = self._checks(run, canary)
         pool = ThreadPoolExecutor(PARALLEL_READS)
         try:
             answers = [pool.submit(self._query, query) for query in queries]
             states = pool.submit(self._alarm_states, alarms)
             scrapes = {
-                name: pool.submit(self._counters, arm, name) for arm, name in _targets(before, trial, canary, stable)
+                name: pool.submit(self._counters, arm, name) for arm, name in _targets(before, run, canary, stable)
             }
             everything: list[Future[Any]] = [*answers, states, *scrapes.values()]
             wait(everything, DEADLINE_SECONDS)
@@ -62,14 +62,14 @@ class CanaryAnalyzer:
         signals += [from_alarm(name, found if isinstance(found, Unread) else found.get(name)) for name in alarms]
         return Look(now, canary, stable, {name: _result(scrape) for name, scrape in scrapes.items()}, signals)
 
-    def _checks(self, trial: AnalysisRun, canary: Arm) -> tuple[list[Query], list[str]]:
+    def _checks(self, run: AnalysisRun, canary: Arm) -> tuple[list[Query], list[str]]:
         """This region's queries and alarm names, filled in."""
-        analysis = trial.analysis
-        if not (analysis.prometheus or analysis.alarms) or not canary.pods or awaiting_traffic(trial):
+        analysis = run.analysis
+        if not (analysis.prometheus or analysis.alarms) or not canary.pods or awaiting_traffic(run):
             return [], []
         values = {
             "endpoint": canary.endpoint,
-            "revision": trial.canary,
+            "revision": run.canary,
             "namespace": canary.namespace,
             "region": self._region,
         }
@@ -106,9 +106,9 @@ class CanaryAnalyzer:
         return counters or Unread(f"/metrics has no known engine's metrics; {_NO_METRICS}", absent=True)
 
 
-def _targets(before: Evidence, trial: AnalysisRun, canary: Arm, stable: Arm | None) -> list[tuple[Arm, str]]:
+def _targets(before: Evidence, run: AnalysisRun, canary: Arm, stable: Arm | None) -> list[tuple[Arm, str]]:
     """The arms alternate, so that both are read over the same time and a deadline cuts both alike."""
-    if not trial.analysis.engine_metrics:
+    if not run.analysis.engine_metrics:
         return []
     ours = [(canary, pod.name) for pod in sample(canary, before.canary)]
     theirs = [(stable, pod.name) for pod in sample(stable, before.stable)] if stable else []

@@ -61,12 +61,12 @@ class Collectors:
         eager = sweeping or previous is None or is_moving(work, previous, now)
         return Collected(
             mounts=self._mount_errors(live, previous, now),
-            verdict=self._verdict(work, work.trial, live, eager) if work.trial else None,
+            verdict=self._verdict(work, work.analysis_run, live, eager) if work.analysis_run else None,
             scaled=self._scaled(work, work.autoscale, live, eager) if work.autoscale else None,
             nodes=self._nodes,
         )
 
-    def _verdict(self, work: Work, trial: AnalysisRun, live: Live, eager: bool) -> Verdict | None:
+    def _verdict(self, work: Work, run: AnalysisRun, live: Live, eager: bool) -> Verdict | None:
         pods = live.pods_by_revision(serving=True)
         arms = {
             revision: Arm(one.framework, one.namespace, one.port, pods.get(revision, []))
@@ -74,11 +74,11 @@ class Collectors:
         }
         evidence = self._trials.latest(
             work.assignment.endpoint,
-            trial,
+            run,
             self._timings.scrape_seconds if eager else None,
-            lambda before: self._examiner.examine(trial, arms, before, time.time()),
+            lambda before: self._examiner.examine(run, arms, before, time.time()),
         )
-        return evidence.verdict if evidence and evidence.verdict.trial == trial.id else None
+        return evidence.verdict if evidence and evidence.verdict.run == run.id else None
 
     def _scaled(self, work: Work, autoscale: Autoscale, live: Live, eager: bool) -> Scaled | None:
         pods = live.pods_by_revision(serving=True)

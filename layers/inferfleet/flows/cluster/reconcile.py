@@ -34,7 +34,7 @@ def _unbound(side: ClusterContext, endpoint: str, desired: Objects, starting: li
 
 def _restart_stuck_groups(side: ClusterContext, work: Work, observation: Observation | None) -> None:
     for revision, rendering in work.renderings.items():
-        for name, uid in observation.seen(revision).restart if observation else ():
+        for name, uid in observation.of(revision).restart if observation else ():
             side.kube.delete(Ref(kinds.POD, rendering.namespace, name), {"metadata": {"uid": uid}})
 
 

@@ -18,13 +18,12 @@ from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.model.failure import FailureError
 from inferfleet.model.resources import INVENTORY, Partition
 from inferfleet.model.state.assignment import Work
-from inferfleet.model.state.observation import Heartbeat, Observation
+from inferfleet.model.state.observation import MOST_ORPHANS, Heartbeat, Observation
 from inferfleet.model.state.requests import SWEEP
 
 POLL_SECONDS = 0.5
 # With nothing moving, the watches bring almost all the news.
 IDLE_POLL_SECONDS = 2
-MOST_ORPHANS = 500
 # The control plane's answer to a report usually follows within this.
 LINGER_SECONDS = 3
 HANDOVER_SECONDS = 60

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from inferfleet.model.base import AnyCase, Label, ObjectName, Real, Region, Whole, Word, Written, matching
+from inferfleet.model.base import REGION, AnyCase, Label, ObjectName, Real, Region, Whole, Word, Written, matching
 from inferfleet.model.names import digest
 
 ALB_TARGET_GROUPS = 100
@@ -17,6 +17,11 @@ Account = Annotated[Word, matching(r"\d{12}", "must be a 12-digit AWS account id
 Installation = Annotated[
     Word,
     matching(r"[a-z]([-a-z0-9]{0,14}[a-z0-9])?", "must be at most 16 lowercase letters, digits and '-', letter first"),
+]
+ClusterId = Annotated[
+    str,
+    AnyCase,
+    matching(r"[a-z]([-a-z0-9]{0,22}[a-z0-9])?", "must be at most 24 lowercase letters, digits and '-', letter first"),
 ]
 Url = Annotated[Word, matching(r"https?://[^\s?#]+", "must be an http:// or https:// URL with no query")]
 QueueArn = Annotated[
@@ -76,6 +81,7 @@ class Cluster(Written):
     name: Annotated[Word, matching(r"[0-9A-Za-z][-\w]{0,99}", "must be an EKS cluster name")] = Field(
         description="The EKS cluster's name."
     )
+    region: Region | None = Field(None, description="Its region. By default its id, which must then be a region.")
     account: Account | None = Field(None, description="Its account, if that is not the home account.")
     nodes: Annotated[Literal["auto-mode", "karpenter", "managed"], AnyCase] = Field(
         "auto-mode", description="What launches its GPU nodes; this decides which node labels pods select."
@@ -195,7 +201,7 @@ class Settings(Written):
     installation: Installation = Field(description="Names every resource, and marks what is ours in the clusters.")
     account: Account = Field(description="The home account.")
     home_region: Region = Field(description="Where the tables and the control functions live.")
-    clusters: dict[Region, Cluster] = Field(max_length=30, description="One existing cluster per region.")
+    clusters: dict[ClusterId, Cluster] = Field(max_length=30, description="Existing clusters by id, one per region.")
     allowed_namespaces: list[Label] = Field(["gco-inference"], description="Namespaces that items may name.")
     allowed_service_accounts: list[ObjectName] = Field(
         [], description="Service accounts that items may name, beside `default`."
@@ -223,6 +229,27 @@ class Settings(Written):
         if "host_path" not in self.allowed_pod_privileges and any(c.weights_host_path for c in self.clusters.values()):
             raise ValueError("weights_host_path needs host_path in allowed_pod_privileges")
         return self
+
+    @model_validator(mode="after")
+    def _one_cluster_per_region(self) -> Self:
+        for cluster in self.clusters:
+            if not re.fullmatch(REGION, region := self.region_of(cluster)):
+                raise ValueError(f"clusters.{cluster}: give its region, since its id is not one such as us-east-1")
+            if (other := self.cluster_in[region]) != cluster:
+                raise ValueError(f"clusters.{cluster}: {other} is in {region} too, and a region has one cluster")
+        return self
+
+    def region_of(self, cluster: str) -> str:
+        return self.clusters[cluster].region or cluster
+
+    @property
+    def cluster_in(self) -> dict[str, str]:
+        """The clusters' ids, by region."""
+        return {one.region or cluster: cluster for cluster, one in self.clusters.items()}
+
+    def stack(self, cluster: str | None = None) -> str:
+        """The name of a cluster's stack, or of the control stack."""
+        return f"inferfleet-{self.installation}-" + (f"cluster-{cluster}" if cluster else f"control-{self.home_region}")
 
     @cached_property
     def digest(self) -> str:

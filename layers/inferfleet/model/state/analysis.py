@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
-
 from inferfleet.model.api.analysis import Analysis
+from inferfleet.model.state.base import Stored
 
 
-class AnalysisRun(BaseModel, frozen=True):
+class AnalysisRun(Stored):
     id: str
     """Evidence adds up for as long as this stays the same."""
     canary: str
@@ -23,8 +22,8 @@ class AnalysisRun(BaseModel, frozen=True):
     analysis: Analysis
 
 
-class Verdict(BaseModel, frozen=True):
-    trial: str
+class Verdict(Stored):
+    run: str
     outcome: Literal["passing", "failing", "no_data", "idle", "no_metrics"]
     message: str
     held: int | None = None

@@ -2,22 +2,21 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
-
 from inferfleet.model.api.settings import Prices
+from inferfleet.model.state.base import Stored
 from inferfleet.model.state.inventory import Capacity, Machine
 
 Part = Literal["machines", "zones", "on_demand", "spot"]
 
 
-class Refresh(BaseModel, frozen=True):
+class Refresh(Stored):
     due: float = 0
     at: float | None = None
     """The last that succeeded."""
     error: str | None = None
 
 
-class Catalogue(BaseModel, frozen=True):
+class Catalogue(Stored):
     machines: dict[str, Machine] = {}
     zones: dict[str, list[str]] | None = None
     """Where each type is offered; None until EC2 has said."""

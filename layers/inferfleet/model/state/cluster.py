@@ -1,7 +1,6 @@
 """What is known of a cluster as a whole."""
 
-from pydantic import BaseModel
-
+from inferfleet.model.state.base import Stored
 from inferfleet.model.state.inventory import Health, Inventory
 from inferfleet.model.state.observation import Heartbeat
 from inferfleet.model.state.placement import Use
@@ -11,19 +10,19 @@ ORDERS = "clusters"
 CORDONED, DRAINING = "cordoned", "draining"
 
 
-class NodeCost(BaseModel, frozen=True):
+class NodeCost(Stored):
     instance_type: str
     per_gpu: float | None
 
 
-class InventoryRecord(BaseModel, frozen=True):
+class InventoryRecord(Stored):
     at: float
     inventory: Inventory
     nodes: dict[str, NodeCost] = {}
     mirrored: list[str] = []
 
 
-class ClusterRecord(BaseModel, frozen=True):
+class ClusterRecord(Stored):
     heartbeat: Heartbeat | None = None
     stocktake: InventoryRecord | None = None
 
@@ -33,7 +32,7 @@ class ClusterRecord(BaseModel, frozen=True):
         return (self.heartbeat.cached if self.heartbeat else []) + (self.stocktake.mirrored if self.stocktake else [])
 
 
-class Holding(BaseModel, frozen=True):
+class Holding(Stored):
     """A placed endpoint's entry in a cluster's GPU ledger."""
 
     gpus: int
@@ -42,7 +41,7 @@ class Holding(BaseModel, frozen=True):
     """Inventories from after this show its pods, which ends the reservation."""
 
 
-class ClusterSummary(BaseModel, frozen=True):
+class ClusterSummary(Stored):
     region: str
     name: str
     health: Health

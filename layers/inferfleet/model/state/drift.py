@@ -2,12 +2,14 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import Field
+
+from inferfleet.model.state.base import Stored
 
 Alteration = Literal["changed", "added", "removed", "deleted"]
 
 
-class DriftFinding(BaseModel, frozen=True):
+class DriftFinding(Stored):
     """It names no value, since that may be an env value."""
 
     object: str
@@ -23,15 +25,15 @@ class DriftFinding(BaseModel, frozen=True):
         return f"{what} was {self.change}" + (f" by {self.manager}" if self.manager else "")
 
 
-class Sighting(BaseModel, frozen=True):
+class Sighting(Stored):
     at: float
     finding: DriftFinding
 
 
-class Drift(BaseModel, frozen=True):
-    findings: list[DriftFinding] = []
+class Drift(Stored):
+    findings: list[DriftFinding] = Field(default_factory=list)
     """What differs now."""
-    recent: list[Sighting] = []
+    recent: list[Sighting] = Field(default_factory=list)
     """A repair can be over before the control plane looks."""
     strikes: int = 0
     """How often in a row a repaired field has come back."""

@@ -89,7 +89,7 @@ class ClusterDeployment(BaseModel):
     """The endpoint in one region."""
 
     assignment: Assignment
-    trial: AnalysisRun | None = None
+    analysis_run: AnalysisRun | None = None
     autoscale: Autoscale | None = None
     scaled: int | None = None
     since: float
@@ -119,7 +119,7 @@ class ClusterDeployment(BaseModel):
     @property
     def orders(self) -> tuple[object, ...]:
         """What its cluster is told."""
-        return self.assignment, self.trial, self.autoscale
+        return self.assignment, self.analysis_run, self.autoscale
 
 
 class Rollout(BaseModel):

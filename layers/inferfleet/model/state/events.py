@@ -1,17 +1,16 @@
 """Events, as they wait in the state table for the bus."""
 
-from pydantic import BaseModel
-
 from inferfleet.model.api.events import EventType
 from inferfleet.model.base import Json
+from inferfleet.model.state.base import Stored
 
 
-class Event(BaseModel, frozen=True):
+class Event(Stored):
     type: EventType
     detail: Json
 
 
-class EventBatch(BaseModel, frozen=True):
+class EventBatch(Stored):
     """The events of one decision. They are stored with it, and the table's stream takes them to the bus."""
 
     endpoint: str

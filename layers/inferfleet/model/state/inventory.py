@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from inferfleet.model.state.base import Stored
 
 Accelerator = Literal["nvidia", "neuron"]
 # `other` is a reservation, a capacity block or an unlabelled node: no pod that names a capacity type selects it.
@@ -30,7 +30,7 @@ COMPUTE_CAPABILITY = {
 }
 
 
-class Machine(BaseModel, frozen=True):
+class Machine(Stored):
     """An instance type. Neuron devices count as GPUs."""
 
     accelerator: Accelerator
@@ -44,19 +44,19 @@ class Machine(BaseModel, frozen=True):
     ram_mib: int
 
 
-class Taint(BaseModel, frozen=True):
+class Taint(Stored):
     key: str
     value: str = ""
     effect: str
 
 
-class Requirement(BaseModel, frozen=True):
+class Requirement(Stored):
     key: str
     operator: str
     values: list[str] = []
 
 
-class Nodes(BaseModel, frozen=True):
+class Nodes(Stored):
     """Schedulable nodes that a pod cannot tell apart."""
 
     labels: dict[str, str] = {}
@@ -68,7 +68,7 @@ class Nodes(BaseModel, frozen=True):
     """On each."""
 
 
-class Pool(BaseModel, frozen=True):
+class Pool(Stored):
     """A NodePool of Karpenter or Auto Mode."""
 
     requirements: list[Requirement] = []
@@ -91,7 +91,7 @@ def size_of(machine: Machine, device: str) -> dict[str, float]:
     return {"cpu": machine.cpus, "memory": machine.ram_mib * MIB, device: machine.gpus, "nodes": 1}
 
 
-class Offer(BaseModel, frozen=True):
+class Offer(Stored):
     """One instance type at one capacity type."""
 
     price: float | None = None
@@ -101,13 +101,13 @@ class Offer(BaseModel, frozen=True):
     """Those whose requirements admit it."""
 
 
-class Stock(BaseModel, frozen=True):
+class Stock(Stored):
     machine: Machine
     zones: list[str] | None = None
     offers: dict[Capacity, Offer]
 
 
-class Inventory(BaseModel, frozen=True):
+class Inventory(Stored):
     """It holds no time, so that a cluster that has not changed gives an equal record."""
 
     types: dict[str, Stock] = {}

@@ -1,12 +1,11 @@
 """What a `model_source` was pinned to."""
 
-from pydantic import BaseModel
-
 from inferfleet.model.failure import Failure
 from inferfleet.model.names import digest
+from inferfleet.model.state.base import Stored
 
 
-class PinRequest(BaseModel, frozen=True):
+class PinRequest(Stored):
     source: str
     files: list[str]
     refresh: str | None
@@ -16,7 +15,7 @@ class PinRequest(BaseModel, frozen=True):
         return digest([self.source, self.files, self.refresh])
 
 
-class Pin(BaseModel, frozen=True):
+class Pin(Stored):
     """With neither an identity nor a failure, it is under way."""
 
     request: PinRequest
@@ -26,7 +25,7 @@ class Pin(BaseModel, frozen=True):
     failure: Failure | None = None
 
 
-class Pinned(BaseModel, frozen=True):
+class Pinned(Stored):
     """What a pin came to."""
 
     key: str

@@ -1,11 +1,10 @@
 """The clusters that were chosen for an endpoint, and what is planned in each."""
 
-from pydantic import BaseModel
-
+from inferfleet.model.state.base import Stored
 from inferfleet.model.state.inventory import Capacity
 
 
-class Use(BaseModel, frozen=True):
+class Use(Stored):
     """Some of a plan's pods. Until the inventory shows them, this is their reservation."""
 
     instance_type: str
@@ -17,7 +16,7 @@ class Use(BaseModel, frozen=True):
     new_nodes: int = 0
 
 
-class Choice(BaseModel, frozen=True):
+class Choice(Stored):
     """One region's plan, with its figures as they were when it was made."""
 
     region: str
@@ -34,13 +33,13 @@ class Choice(BaseModel, frozen=True):
         return list(dict.fromkeys(use.instance_type for use in self.uses))
 
 
-class Shunned(BaseModel, frozen=True):
+class Shunned(Stored):
     until: float
     times: int
     reason: str
 
 
-class Placed(BaseModel, frozen=True):
+class Placed(Stored):
     chosen: list[Choice] = []
     leaving: list[Choice] = []
     """These go on serving until every chosen region does."""

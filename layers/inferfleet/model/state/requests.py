@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
-
 from inferfleet.model.api.doctor import Check, ClusterFunction
 from inferfleet.model.api.preview import DryRun
 from inferfleet.model.base import Json
 from inferfleet.model.state.assignment import Work
+from inferfleet.model.state.base import Stored
 
 LIFETIME_SECONDS = 3600
 # In a cluster's queue and mailbox, in place of an endpoint's name.
@@ -15,7 +14,7 @@ SWEEP = "*"
 REQUEST_PREFIX, CACHE_JOB_PREFIX = "?", "!"
 
 
-class ClusterRequest(BaseModel, frozen=True):
+class ClusterRequest(Stored):
     work: Work | None = None
     """To be applied as a dry run."""
     answer: DryRun | None = None
@@ -24,7 +23,7 @@ class ClusterRequest(BaseModel, frozen=True):
     checks: list[Check] | None = None
 
 
-class CacheJob(BaseModel, frozen=True):
+class CacheJob(Stored):
     """A Job on a shared cache of weights. Each time that it is asked after, its report is looked for."""
 
     namespace: str

@@ -1,9 +1,9 @@
 """What a cluster's autoscaler remembers between two samples."""
 
-from pydantic import BaseModel
+from inferfleet.model.state.base import Stored
 
 
-class Scaling(BaseModel, frozen=True):
+class Scaling(Stored):
     """Under steady load, each step gives an equal record."""
 
     count: int = 0
@@ -20,7 +20,7 @@ class Scaling(BaseModel, frozen=True):
     """Since when each count has been enough, highest first."""
 
 
-class Scaler(BaseModel, frozen=True):
+class Scaler(Stored):
     epoch: int
     """Of the user's last word on the count."""
     state: Scaling

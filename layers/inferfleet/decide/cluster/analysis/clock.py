@@ -17,14 +17,14 @@ class Clock(NamedTuple):
     held: int | None = None
 
 
-def tick(clock: Clock, trial: AnalysisRun, sight: Sight, seconds: float) -> Clock:
-    if trial.stage is None:
+def tick(clock: Clock, run: AnalysisRun, sight: Sight, seconds: float) -> Clock:
+    if run.stage is None:
         return clock._replace(running=False, undecided=0.0)
-    if trial.stage != clock.stage:
-        return Clock(trial.stage, running=sight != "blind")
+    if run.stage != clock.stage:
+        return Clock(run.stage, running=sight != "blind")
     if sight == "blind" or not clock.running:
         return clock._replace(running=sight != "blind", undecided=0.0)
     if sight == "undecided":
         return clock._replace(undecided=clock.undecided + seconds)
     watched = clock.watched + clock.undecided + seconds
-    return Clock(trial.stage, True, watched, held=trial.stage if watched >= trial.hold_seconds else None)
+    return Clock(run.stage, True, watched, held=run.stage if watched >= run.hold_seconds else None)

@@ -1,6 +1,4 @@
-"""All that the analysis remembers of a trial between two looks. Its size is bounded, however long the trial."""
-
-from pydantic import BaseModel
+"""All that the analysis remembers of a run between two looks. Its size is bounded, however long the run."""
 
 from inferfleet.decide.cluster.analysis.clock import Clock
 from inferfleet.decide.cluster.analysis.health import Health
@@ -9,9 +7,10 @@ from inferfleet.decide.cluster.analysis.series import Point
 from inferfleet.decide.cluster.analysis.statistics import Tests
 from inferfleet.decide.cluster.analysis.traffic import Traffic
 from inferfleet.model.state.analysis import AnalysisRun, Verdict
+from inferfleet.model.state.base import Stored
 
 
-class Evidence(BaseModel, frozen=True):
+class Evidence(Stored):
     verdict: Verdict
     started_at: float
     looked_at: float | None = None
@@ -25,7 +24,7 @@ class Evidence(BaseModel, frozen=True):
     series: tuple[Point, ...] = ()
 
 
-def resume(previous: Evidence | None, trial: AnalysisRun, now: float) -> Evidence:
-    if previous and previous.verdict.trial == trial.id:
+def resume(previous: Evidence | None, run: AnalysisRun, now: float) -> Evidence:
+    if previous and previous.verdict.run == run.id:
         return previous
-    return Evidence(verdict=Verdict(trial=trial.id, outcome="no_data", message="not looked at yet"), started_at=now)
+    return Evidence(verdict=Verdict(run=run.id, outcome="no_data", message="not looked at yet"), started_at=now)

@@ -1,4 +1,4 @@
-"""One look at a trial: from the evidence so far and what was just seen, to the next evidence and its verdict."""
+"""One look at a run: from the evidence so far and what was just seen, to the next evidence and its verdict."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from inferfleet.model.state.analysis import AnalysisRun, Verdict
 # Times are in scrapes, so that one setting shortens them all.
 LONGEST_UNCOVERED_GAP = 3
 LEAST_PATIENCE = 12
-# A pod that became ready this shortly before the trial was started for it, so all of its requests belong to it.
+# A pod that became ready this shortly before the run was started for it, so all of its requests belong to it.
 NEW_POD = 6
 
 
@@ -35,31 +35,31 @@ class Judgement(NamedTuple):
     sight: Sight = "blind"
 
 
-def judge(before: Evidence, trial: AnalysisRun, look: Look, scrape_seconds: float) -> Evidence:
-    analysis, now = trial.analysis, look.at
+def judge(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float) -> Evidence:
+    analysis, now = run.analysis, look.at
     elapsed = 0.0 if before.looked_at is None else max(now - before.looked_at, 0.0)
-    canary, stable = _read(before, trial, look, scrape_seconds)
+    canary, stable = _read(before, run, look, scrape_seconds)
     checkup = health.check(before.health, look.canary, analysis, now, elapsed)
     tests = statistics.weigh(before.tests, canary.interval, stable.interval, analysis)
-    limits = statistics.thresholds(analysis, trial.regions)
-    flow = traffic.follow(before.traffic, trial, canary, stable, now)
+    limits = statistics.thresholds(analysis, run.regions)
+    flow = traffic.follow(before.traffic, run, canary, stable, now)
     breaches = signals.breaches(before.breaches, look.signals, now)
-    patience = max(trial.hold_seconds, LEAST_PATIENCE * scrape_seconds)
+    patience = max(run.hold_seconds, LEAST_PATIENCE * scrape_seconds)
 
     if test := statistics.convicting(tests, limits):
         finding = Judgement("failing", report.conviction(test, tests, analysis, limits[test]))
     elif failure := checkup.failure or signals.confirmed(breaches, look.signals, now):
         finding = Judgement("failing", failure)
-    elif awaiting_traffic(trial):
+    elif awaiting_traffic(run):
         finding = Judgement("idle", "the canary is not being sent traffic yet")
-    elif missing := checkup.lapse or _missing(trial, look, canary, stable) or _unserved(trial, flow, now, patience):
+    elif missing := checkup.lapse or _missing(run, look, canary, stable) or _unserved(run, flow, now, patience):
         finding = Judgement("no_data", missing)
     elif not canary.meter.has_metrics:
-        finding = _without_metrics(trial, look)
+        finding = _without_metrics(run, look)
     elif before.looked_at is None:
         finding = Judgement("passing", "no regression found so far", "undecided")
-    elif flow.idle(now, patience) or (trial.weight <= 0 and not canary.interval.requests):
-        why = "the endpoint is idle" if trial.weight > 0 else "the canary's weight is 0"
+    elif flow.idle(now, patience) or (run.weight <= 0 and not canary.interval.requests):
+        why = "the endpoint is idle" if run.weight > 0 else "the canary's weight is 0"
         finding = Judgement("idle", f"{why}, so the canary is judged by its health alone", "good")
     else:
         compared = stable.meter.has_metrics and look.stable and look.stable.ready
@@ -69,9 +69,9 @@ def judge(before: Evidence, trial: AnalysisRun, look: Look, scrape_seconds: floa
     # Counters tell what happened in a gap between looks; queries, alarms and probes do not.
     covered = canary.unbroken and not look.signals
     seconds = elapsed if covered else min(elapsed, LONGEST_UNCOVERED_GAP * scrape_seconds)
-    clock = tick(before.clock, trial, "blind" if breaches else finding.sight, seconds)
+    clock = tick(before.clock, run, "blind" if breaches else finding.sight, seconds)
     verdict = Verdict(
-        trial=trial.id,
+        run=run.id,
         outcome=finding.outcome,
         message=finding.message,
         held=None if breaches else clock.held,
@@ -88,20 +88,20 @@ def judge(before: Evidence, trial: AnalysisRun, look: Look, scrape_seconds: floa
         traffic=flow,
         breaches=breaches,
         clock=clock,
-        series=series.extend(before.series, now, trial.weight, canary.interval, stable.interval),
+        series=series.extend(before.series, now, run.weight, canary.interval, stable.interval),
     )
 
 
-def awaiting_traffic(trial: AnalysisRun) -> bool:
+def awaiting_traffic(run: AnalysisRun) -> bool:
     """No data is due yet, and pausing for the lack of it would keep it from ever coming."""
-    return trial.stage is None and trial.weight <= 0
+    return run.stage is None and run.weight <= 0
 
 
-def _read(before: Evidence, trial: AnalysisRun, look: Look, scrape_seconds: float) -> tuple[Reading, Reading]:
+def _read(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float) -> tuple[Reading, Reading]:
     canary, stable = Reading(meter.Meter({})), Reading(meter.Meter({}))
-    if not trial.analysis.engine_metrics:
+    if not run.analysis.engine_metrics:
         return canary, stable
-    warmup = trial.analysis.warmup_requests
+    warmup = run.analysis.warmup_requests
     canary = meter.read(before.canary, look.canary, look.scrapes, before.started_at - NEW_POD * scrape_seconds, warmup)
     if look.stable:
         new_since = math.inf if before.looked_at is None else before.looked_at
@@ -117,20 +117,20 @@ def _read(before: Evidence, trial: AnalysisRun, look: Look, scrape_seconds: floa
     return canary, stable
 
 
-def _missing(trial: AnalysisRun, look: Look, canary: Reading, stable: Reading) -> str | None:
+def _missing(run: AnalysisRun, look: Look, canary: Reading, stable: Reading) -> str | None:
     if not look.canary.ready:
         return "no canary pod is ready"
     if canary.unreadable:
         return f"cannot read the metrics of canary {canary.unreadable}"
-    if stable.unreadable and canary.meter.has_metrics and trial.weight < 100:
+    if stable.unreadable and canary.meter.has_metrics and run.weight < 100:
         return f"cannot read the metrics of stable {stable.unreadable}"
     return next((f"{signal.name} {signal.missing}" for signal in look.signals if signal.missing), None)
 
 
-def _unserved(trial: AnalysisRun, flow: traffic.Traffic, now: float, patience: float) -> str | None:
+def _unserved(run: AnalysisRun, flow: traffic.Traffic, now: float, patience: float) -> str | None:
     if flow.starved:
         return (
-            f"stable finished {flow.passed_over:.0f} requests and the canary none, at a weight of {trial.weight:g}%: "
+            f"stable finished {flow.passed_over:.0f} requests and the canary none, at a weight of {run.weight:g}%: "
             "traffic does not reach it, or it refuses every request with a 4xx"
         )
     if flow.stuck(now, patience):
@@ -138,10 +138,8 @@ def _unserved(trial: AnalysisRun, flow: traffic.Traffic, now: float, patience: f
     return None
 
 
-def _without_metrics(trial: AnalysisRun, look: Look) -> Judgement:
-    why = (
-        "the engine has no metrics that inferfleet knows" if trial.analysis.engine_metrics else "engine_metrics is off"
-    )
+def _without_metrics(run: AnalysisRun, look: Look) -> Judgement:
+    why = "the engine has no metrics that inferfleet knows" if run.analysis.engine_metrics else "engine_metrics is off"
     if look.signals:
         return Judgement("passing", f"the queries and alarms are within bounds; {why}", "good")
     return Judgement("no_metrics", f"{why}, so the canary is judged by its health alone", "good")

@@ -1,4 +1,4 @@
-"""Both arms' requests over a trial, for plots. No verdict depends on it."""
+"""Both arms' requests over a run, for plots. No verdict depends on it."""
 
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ def _tally(interval: Interval) -> Tally:
 def extend(
     series: tuple[Point, ...], at: float, weight: float, canary: Interval, stable: Interval
 ) -> tuple[Point, ...]:
-    """Adds one look. A full series halves its resolution, so it always spans the whole trial."""
+    """Adds one look. A full series halves its resolution, so it always spans the whole run."""
     new = Point(round(at, 1), weight, 1, _tally(canary), _tally(stable))
     if series and series[-1].looks < series[0].looks:
         return (*series[:-1], series[-1].plus(new))

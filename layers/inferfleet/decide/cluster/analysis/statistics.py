@@ -1,4 +1,4 @@
-"""The tests of a trial: which bets an interval feeds, and how the error budget is split over them."""
+"""The tests of a run: which bets an interval feeds, and how the error budget is split over them."""
 
 from typing import NamedTuple
 

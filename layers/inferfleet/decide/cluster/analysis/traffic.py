@@ -40,17 +40,17 @@ class Traffic(NamedTuple):
         return bool(self.passed_over) or self.waiting_since is not None
 
 
-def follow(before: Traffic, trial: AnalysisRun, canary: Reading, stable: Reading, now: float) -> Traffic:
+def follow(before: Traffic, run: AnalysisRun, canary: Reading, stable: Reading, now: float) -> Traffic:
     if canary.interval.requests:
         return Traffic(now)
     last = now if stable.interval.requests else before.last_request_at
     if canary.in_flight:
         return Traffic(last, waiting_since=now if before.waiting_since is None else before.waiting_since)
-    if trial.stable is None or trial.weight <= 0:
+    if run.stable is None or run.weight <= 0:
         return Traffic(last)
-    if trial.stage is None or not canary.coverage or not stable.interval.requests:
+    if run.stage is None or not canary.coverage or not stable.interval.requests:
         return before._replace(last_request_at=last, waiting_since=None)
     # Only some pods of a large arm are scraped, which changes the share that we should see.
-    ours, theirs = trial.weight * canary.coverage, max(100 - trial.weight, 1) * stable.coverage
+    ours, theirs = run.weight * canary.coverage, max(100 - run.weight, 1) * stable.coverage
     surprise = stable.interval.requests * math.log1p(ours / theirs)
     return Traffic(last, before.passed_over + stable.interval.requests, before.surprise + surprise, before.looks + 1)

@@ -46,7 +46,7 @@ def is_ours_to_delete(live: Json) -> bool:
 
 
 def surplus(assignment: Assignment, desired: Objects, ours: Objects) -> list[Ref]:
-    named = {slot.revision for slot in assignment.slots}
+    named = {assigned.revision for assigned in assignment.revisions}
     return [
         ref
         for ref, live in ours.items()

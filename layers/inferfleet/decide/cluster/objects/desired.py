@@ -46,7 +46,7 @@ def generation_of(live: Json) -> int:
 
 def route_weights(slots: Iterable[RevisionAssignment]) -> dict[str, int]:
     """Percentages where those are whole, else thousandths: AWS's load balancer takes at most 999."""
-    weights = {slot.revision: slot.weight for slot in slots}
+    weights = {assigned.revision: assigned.weight for assigned in slots}
     if all(abs(weight - round(weight)) < 1e-6 for weight in weights.values()):
         return {revision: round(weight) for revision, weight in weights.items()}
     return {revision: min(max(round(weight * 10), 1), 999) if weight else 0 for revision, weight in weights.items()}
@@ -75,11 +75,11 @@ class _Builder:
     def selector(self, revision: str | None) -> dict[str, str]:
         return self.owner | {REVISION: revision} if revision else self.owner
 
-    def ref(self, kind: Kind, slot: RevisionAssignment) -> Ref:
-        return Ref(kind, self.namespace(slot), revision_name(self.assignment.endpoint, slot.revision))
+    def ref(self, kind: Kind, assigned: RevisionAssignment) -> Ref:
+        return Ref(kind, self.namespace(assigned), revision_name(self.assignment.endpoint, assigned.revision))
 
-    def namespace(self, slot: RevisionAssignment) -> str:
-        return self.renderings[slot.revision].namespace
+    def namespace(self, assigned: RevisionAssignment) -> str:
+        return self.renderings[assigned.revision].namespace
 
     def service(self, rendering: Rendering, revision: str | None) -> Json:
         ports = [{"name": SERVING_PORT, "port": SERVICE_PORT, "protocol": "TCP"}, *rendering.extra_ports]
@@ -88,41 +88,44 @@ class _Builder:
             "ports": [port | {"targetPort": port["name"]} for port in ports],
         }
 
-    def add_revision(self, slot: RevisionAssignment) -> None:
-        assignment, rendering = self.assignment, self.renderings[slot.revision]
-        selector = {"matchLabels": self.selector(slot.revision)}
+    def add_revision(self, assigned: RevisionAssignment) -> None:
+        assignment, rendering = self.assignment, self.renderings[assigned.revision]
+        selector = {"matchLabels": self.selector(assigned.revision)}
         standing = {
-            "slot": slot.model_dump(include=_REMEMBERED),
-            "promoted": slot.revision == assignment.promoted,
+            "slot": assigned.model_dump(include=_REMEMBERED),
+            "promoted": assigned.revision == assignment.promoted,
             "gateway": assignment.gateway and assignment.gateway.key,
         }
-        self.add_files(slot)
+        self.add_files(assigned)
         memory = {RENDERING: rendering.model_dump_json(exclude_defaults=True), SLOT: json.dumps(standing)}
-        for workload in workloads(assignment.endpoint, slot, rendering):
+        for workload in workloads(assignment.endpoint, assigned, rendering):
             self.add(
-                workload.ref, workload_spec(workload, rendering, self.selector(slot.revision)), slot.revision, memory
+                workload.ref,
+                workload_spec(workload, rendering, self.selector(assigned.revision)),
+                assigned.revision,
+                memory,
             )
         if assignment.gateway and assignment.gateway.controller == "alb":
-            self.add(self.ref(kinds.TARGET_GROUP, slot), self.target_group(slot), slot.revision)
-        self.add(self.ref(kinds.SERVICE, slot), self.service(rendering, slot.revision), slot.revision)
+            self.add(self.ref(kinds.TARGET_GROUP, assigned), self.target_group(assigned), assigned.revision)
+        self.add(self.ref(kinds.SERVICE, assigned), self.service(rendering, assigned.revision), assigned.revision)
         # Spot pods that wait for a node while others stand in are no disruption.
-        absent = (slot.lost + max(slot.on_demand + slot.spot - slot.replicas, 0)) * (
+        absent = (assigned.lost + max(assigned.on_demand + assigned.spot - assigned.replicas, 0)) * (
             rendering.gang.size if rendering.gang else 1
         )
         budget = {"selector": selector, "maxUnavailable": 1 + absent, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
-        self.add(self.ref(kinds.BUDGET, slot), budget, slot.revision)
+        self.add(self.ref(kinds.BUDGET, assigned), budget, assigned.revision)
 
-    def add_files(self, slot: RevisionAssignment) -> None:
-        if slot.revision in self.files:
-            self.add(self.ref(kinds.CONFIG_MAP, slot), self.files[slot.revision], slot.revision)
+    def add_files(self, assigned: RevisionAssignment) -> None:
+        if assigned.revision in self.files:
+            self.add(self.ref(kinds.CONFIG_MAP, assigned), self.files[assigned.revision], assigned.revision)
 
     def add_prefetch(self, revision: str) -> None:
         if (weights := self.renderings[revision].weights) and weights.prefetch:
-            self.add_files(slot := RevisionAssignment(revision=revision))
-            self.add(self.ref(kinds.JOB, slot), weights.prefetch, revision)
+            self.add_files(assigned := RevisionAssignment(revision=revision))
+            self.add(self.ref(kinds.JOB, assigned), weights.prefetch, revision)
 
-    def target_group(self, slot: RevisionAssignment) -> Json:
-        rendering = self.renderings[slot.revision]
+    def target_group(self, assigned: RevisionAssignment) -> Json:
+        rendering = self.renderings[assigned.revision]
         attributes = {
             "deregistration_delay.timeout_seconds": str(min(rendering.shutdown_seconds, LONGEST_DEREGISTRATION)),
             "load_balancing.algorithm.type": "least_outstanding_requests",
@@ -135,7 +138,7 @@ class _Builder:
             "unhealthyThresholdCount": 3,
         }
         return {
-            "targetReference": {"name": self.ref(kinds.SERVICE, slot).name},
+            "targetReference": {"name": self.ref(kinds.SERVICE, assigned).name},
             "defaultConfiguration": {
                 "targetType": "ip",
                 "healthCheckConfig": health,
@@ -146,20 +149,20 @@ class _Builder:
     def add_route(self, namespace: str, gateway: Gateway) -> None:
         assignment, backends = self.assignment, []
         weights = route_weights(assignment.kept)
-        for slot in assignment.kept:
-            service = self.ref(kinds.SERVICE, slot)
+        for assigned in assignment.kept:
+            service = self.ref(kinds.SERVICE, assigned)
             backend: Json = {
                 "group": "",
                 "kind": "Service",
                 "name": service.name,
                 "port": SERVICE_PORT,
-                "weight": weights[slot.revision],
+                "weight": weights[assigned.revision],
             }
             if service.namespace != namespace:
-                if slot.served and not slot.weight and slot.revision != assignment.promoted:
+                if assigned.served and not assigned.weight and assigned.revision != assignment.promoted:
                     continue
                 backend["namespace"] = service.namespace
-                self.allow(namespace, slot)
+                self.allow(namespace, assigned)
             backends.append(backend)
         # The schema's defaults are spelled out, since these lists can only be compared whole.
         parent = {"group": kinds.ROUTE.group, "kind": "Gateway", "name": gateway.name, "namespace": gateway.namespace}
@@ -173,28 +176,30 @@ class _Builder:
         parents = [parent | {"sectionName": gateway.section_name} if gateway.section_name else parent]
         self.add(Ref(kinds.ROUTE, namespace, assignment.endpoint), {"parentRefs": parents, "rules": [rule]})
 
-    def allow(self, route_namespace: str, slot: RevisionAssignment) -> None:
-        ref = self.ref(kinds.GRANT, slot)
+    def allow(self, route_namespace: str, assigned: RevisionAssignment) -> None:
+        ref = self.ref(kinds.GRANT, assigned)
         earlier = self.objects[ref]["spec"]["from"] if ref in self.objects else []
         source = {"group": kinds.ROUTE.group, "kind": kinds.ROUTE.name, "namespace": route_namespace}
         target = {"group": "", "kind": kinds.SERVICE.name, "name": ref.name}
-        self.add(ref, {"from": [*earlier, source], "to": [target]}, slot.revision)
+        self.add(ref, {"from": [*earlier, source], "to": [target]}, assigned.revision)
 
 
 def desired_objects(work: Work, installation: str) -> Objects:
     """In the order in which they are to be applied."""
     build, assignment = _Builder(work, installation), work.assignment
-    for slot in assignment.kept:
-        build.add_revision(slot)
+    for assigned in assignment.kept:
+        build.add_revision(assigned)
     if assignment.warming:
         build.add_prefetch(assignment.warming)
     # While an endpoint moves, each namespace that it serves from has the Service and the route.
     fronts: dict[str, RevisionAssignment] = {}
-    for slot in sorted(assignment.kept, key=lambda slot: (slot.revision != assignment.promoted, not slot.served)):
-        if slot.served or not assignment.gateway:
-            fronts.setdefault(build.namespace(slot), slot)
-    for namespace, slot in fronts.items():
-        service = build.service(work.renderings[slot.revision], slot.revision if assignment.gateway else None)
+    for assigned in sorted(
+        assignment.kept, key=lambda assigned: (assigned.revision != assignment.promoted, not assigned.served)
+    ):
+        if assigned.served or not assignment.gateway:
+            fronts.setdefault(build.namespace(assigned), assigned)
+    for namespace, assigned in fronts.items():
+        service = build.service(work.renderings[assigned.revision], assigned.revision if assignment.gateway else None)
         build.add(Ref(kinds.SERVICE, namespace, assignment.endpoint), service)
         if assignment.gateway:
             build.add_route(namespace, assignment.gateway)
@@ -214,11 +219,11 @@ def _described(endpoint: str, ref: Ref, live: Objects) -> Found | None:
     annotations = live[ref]["metadata"].get("annotations", {})
     try:
         standing = json.loads(annotations[SLOT])
-        slot = RevisionAssignment.model_validate(standing["slot"])
-        config = live.get(Ref(kinds.CONFIG_MAP, ref.namespace, revision_name(endpoint, slot.revision)), {})
+        assigned = RevisionAssignment.model_validate(standing["slot"])
+        config = live.get(Ref(kinds.CONFIG_MAP, ref.namespace, revision_name(endpoint, assigned.revision)), {})
         return Found(
             generation=generation_of(live[ref]),
-            slot=slot,
+            assigned=assigned,
             promoted=standing["promoted"],
             gateway=standing["gateway"],
             rendering=Rendering.model_validate_json(annotations[RENDERING]),

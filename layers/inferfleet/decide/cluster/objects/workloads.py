@@ -17,16 +17,20 @@ class Workload(NamedTuple):
     """Its pods' `CAPACITY` label; empty unless the revision is mixed."""
 
 
-def workloads(endpoint: str, slot: RevisionAssignment, rendering: Rendering) -> list[Workload]:
+def workloads(endpoint: str, assigned: RevisionAssignment, rendering: Rendering) -> list[Workload]:
     # A LeaderWorkerSet makes a Service of its own name, and StatefulSets whose names must be shorter still.
     gang = rendering.gang is not None
     kind = kinds.GANG if gang else kinds.DEPLOYMENT
-    name = f"{revision_name(endpoint[:24], slot.revision)}-gang" if gang else revision_name(endpoint, slot.revision)
-    counts = {"on-demand": slot.on_demand, "spot": slot.spot} if rendering.spot else {"": slot.replicas}
+    name = (
+        f"{revision_name(endpoint[:24], assigned.revision)}-gang"
+        if gang
+        else revision_name(endpoint, assigned.revision)
+    )
+    counts = {"on-demand": assigned.on_demand, "spot": assigned.spot} if rendering.spot else {"": assigned.replicas}
     return [
         Workload(
             Ref(kind, rendering.namespace, f"{name}-spot" if capacity == "spot" else name),
-            min(count, slot.limits.get(capacity, count)),
+            min(count, assigned.limits.get(capacity, count)),
             capacity,
         )
         for capacity, count in counts.items()

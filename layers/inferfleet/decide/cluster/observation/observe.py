@@ -94,28 +94,28 @@ def observe(
     applied = not (found or behind or surplus(assignment, desired, live.objects))
     pods = live.pods_by_revision()
     revisions = {
-        slot.revision: count(
+        assigned.revision: count(
             assignment,
-            slot,
-            work.renderings[slot.revision],
+            assigned,
+            work.renderings[assigned.revision],
             live.objects,
-            pods.get(slot.revision, []),
+            pods.get(assigned.revision, []),
             measured.mounts,
-            previous.seen(slot.revision),
+            previous.of(assigned.revision),
             clock,
         )
-        for slot in assignment.slots
+        for assigned in assignment.revisions
     }
-    route_trouble = None
+    route_problem = None
     for ref in desired:
         if ref.kind is kinds.ROUTE and assignment.gateway and (ref in live.objects or ref not in behind):
             failure = route_failure(ref, live.objects.get(ref), assignment.gateway)
-            if failure and not route_trouble:
+            if failure and not route_problem:
                 startup = max(rendering.startup_seconds for rendering in work.renderings.values())
-                route_trouble = clock.trouble(failure, previous.route_trouble, startup)
-    routed = applied and route_trouble is None
+                route_problem = clock.problem(failure, previous.route_problem, startup)
+    routed = applied and route_problem is None
     routed_at, drained = None, False
-    if routed and any(slot.draining for slot in assignment.slots):
+    if routed and any(assigned.draining for assigned in assignment.revisions):
         routed_at = (previous.shift == assignment.shift and previous.shift_routed_at) or now
         behind_alb = assignment.gateway is not None and assignment.gateway.controller == "alb"
         drained = now - routed_at >= settings.timings.drain_seconds * (ALB_DRAINS if behind_alb else 1)
@@ -126,7 +126,7 @@ def observe(
         applied=applied,
         revisions=revisions,
         routed=routed,
-        route_trouble=route_trouble,
+        route_problem=route_problem,
         shift=assignment.shift,
         shift_routed_at=routed_at,
         drained=drained,
@@ -147,14 +147,14 @@ def observe(
 
 def _gist(verdict: Verdict | None) -> object:
     """A verdict's numbers change with every scrape, which is no news."""
-    return verdict and (verdict.trial, verdict.outcome, verdict.held)
+    return verdict and (verdict.run, verdict.outcome, verdict.held)
 
 
 def is_moving(work: Work, observation: Observation, now: float) -> bool:
     """Whether something is about to happen that the control plane waits for."""
-    trial, verdict = work.trial, observation.verdict
-    judging = trial is not None and (verdict is None or trial.stage is None or verdict.held != trial.stage)
-    if judging and trial and trial.stage is not None and verdict and verdict.outcome not in ("no_data", "failing"):
+    run, verdict = work.analysis_run, observation.verdict
+    judging = run is not None and (verdict is None or run.stage is None or verdict.held != run.stage)
+    if judging and run and run.stage is not None and verdict and verdict.outcome not in ("no_data", "failing"):
         return True
     if observation.scaled and observation.scaled.moving:
         return True
@@ -162,6 +162,6 @@ def is_moving(work: Work, observation: Observation, now: float) -> bool:
         judging
         or not observation.routed
         or observation.drift.repair
-        or any(slot.draining or slot.removing for slot in work.assignment.slots)
+        or any(assigned.draining or assigned.removing for assigned in work.assignment.revisions)
         or any(not seen.ready == seen.pods == seen.replicas for seen in observation.revisions.values())
     )

@@ -14,7 +14,7 @@ from inferfleet.model.base import Json
 from inferfleet.model.failure import NO_ROOM, Action, Code, Failure, failure
 from inferfleet.model.names import CAPACITY, GROUP_INDEX, SERVES
 from inferfleet.model.state.assignment import Assignment, Gang, Rendering, RevisionAssignment
-from inferfleet.model.state.observation import OngoingFailure, RevisionStatus, Spot
+from inferfleet.model.state.observation import OngoingFailure, RevisionStatus, SpotStatus
 
 _CRASHES = (Code.CRASH_LOOP, Code.OUT_OF_MEMORY)
 
@@ -25,7 +25,7 @@ class Clock:
     timings: Timings
     surge_wait: float
 
-    def trouble(
+    def problem(
         self, cause: Failure, earlier: OngoingFailure | None, startup: float, spent: bool = False
     ) -> OngoingFailure:
         since, grace = self.now, self.timings.grace_seconds
@@ -110,7 +110,7 @@ def _give_back(seen: RevisionStatus, replicas: dict[str, list[_Replica]], gang: 
 
 def count(
     assignment: Assignment,
-    slot: RevisionAssignment,
+    assigned: RevisionAssignment,
     rendering: Rendering,
     objects: Objects,
     pods: list[Json],
@@ -118,7 +118,7 @@ def count(
     before: RevisionStatus,
     clock: Clock,
 ) -> RevisionStatus:
-    replicas, runs = _replicas(pods, rendering), workloads(assignment.endpoint, slot, rendering)
+    replicas, runs = _replicas(pods, rendering), workloads(assignment.endpoint, assigned, rendering)
     total = sum(map(len, replicas.values()))
     live = [objects[run.ref] for run in runs if run.ref in objects]
     if not live:
@@ -131,8 +131,8 @@ def count(
         )
         for run in runs
     }
-    # Cover for spot and groups that were given back make the workloads differ from the slot on purpose.
-    beyond = sum(run.replicas for run in runs) - slot.replicas
+    # Cover for spot and groups that were given back make the workloads differ from the assigned on purpose.
+    beyond = sum(run.replicas for run in runs) - assigned.replicas
     waiting = [since for one in replicas["spot"] if (since := one.waiting_since) is not None]
     overdue = bool(waiting) and clock.now - min(waiting) >= clock.timings.spot_wait_seconds
     seen = RevisionStatus(
@@ -140,7 +140,7 @@ def count(
         ready=sum(ready.values()),
         pods=total - min(max(beyond, 0), len(waiting)),
         weights=weights_origin(pods, rendering) if rendering.weights else None,
-        spot=Spot(ready=ready["spot"], waiting=len(waiting), overdue=overdue) if rendering.spot else None,
+        spot=SpotStatus(ready=ready["spot"], waiting=len(waiting), overdue=overdue) if rendering.spot else None,
     )
     if clock.now < before.limited_until:
         seen = seen.model_copy(update={"limits": before.limits, "limited_until": before.limited_until})
@@ -149,13 +149,13 @@ def count(
     if seen.ready >= seen.replicas:
         return seen
     unready = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"] and not is_ready(pod)]
-    if slot.on_demand + slot.spot > slot.replicas:
+    if assigned.on_demand + assigned.spot > assigned.replicas:
         # Spot pods that are covered wait as probes.
         probes = [pod for one in replicas["spot"] if one.waiting_since is not None for pod in one.pods]
         unready = [pod for pod in unready if pod not in probes]
-    earlier = before.trouble if seen.ready <= before.ready and seen.replicas == before.replicas else None
+    earlier = before.problem if seen.ready <= before.ready and seen.replicas == before.replicas else None
     cause = pod_failure(live, unready, mounts, rendering)
-    if earlier and earlier.failure.code is Code.GANG_INCOMPLETE and (slot.limits or cause.code in NO_ROOM):
+    if earlier and earlier.failure.code is Code.GANG_INCOMPLETE and (assigned.limits or cause.code in NO_ROOM):
         cause = earlier.failure
     elif rendering.gang and earlier and earlier.failure.code in _CRASHES and cause.code in (Code.NOT_READY, *NO_ROOM):
         # A crash re-creates the whole group, so its restarts are never counted and only the deadline ends it.
@@ -165,9 +165,9 @@ def count(
             Code.GANG_INCOMPLETE, f"a group could not be placed whole and gave its GPUs back; {cause.message}"
         )
     spent = cause.code in _CRASHES and restarts(unready) >= assignment.max_restarts
-    return seen.model_copy(update={"trouble": clock.trouble(cause, earlier, rendering.startup_seconds, spent)})
+    return seen.model_copy(update={"problem": clock.problem(cause, earlier, rendering.startup_seconds, spent)})
 
 
 def needs_upkeep(seen: RevisionStatus) -> bool:
     """What `reconcile` can mend though the assignment is applied: a stuck group, or a deleted weight runtime."""
-    return bool(seen.restart or (seen.trouble and RUNTIME_PREFIX in seen.trouble.failure.message))
+    return bool(seen.restart or (seen.problem and RUNTIME_PREFIX in seen.problem.failure.message))

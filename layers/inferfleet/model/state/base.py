@@ -1,0 +1,22 @@
+"""The base of everything in the state table."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 2
+
+
+class Stored(BaseModel):
+    """Unknown fields are refused, so that an older stack never half obeys a newer one.
+
+    Fields that have their default are not stored. A new field therefore disturbs no older reader until it is used,
+    and a default can change only with a migration.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed, or the record itself if it has these values already."""
+        same = all(self.__dict__[name] == value for name, value in changes.items())
+        return self if same else self.model_copy(update=changes)
