@@ -43,6 +43,7 @@ class Code(StrEnum):
     ANALYSIS_FAILED = "ANALYSIS_FAILED"
     LOAD_UNREADABLE = "LOAD_UNREADABLE"
     STACK_OUTDATED = "STACK_OUTDATED"
+    UNACCOUNTED = "UNACCOUNTED"
     ABORTED = "ABORTED"
     INTERNAL_ERROR = "INTERNAL_ERROR"
     WEIGHTS_INVALID_OPTIONS = "WEIGHTS_INVALID_OPTIONS"
@@ -106,6 +107,7 @@ POLICY = {
     Code.ANALYSIS_FAILED: Policy("analysis", Action.ROLL_BACK, "The canary did worse than the rollout allows."),
     Code.LOAD_UNREADABLE: Policy("scaling", Action.RETRY, "The autoscaler cannot read the queue that it follows."),
     Code.STACK_OUTDATED: Policy("control", Action.RETRY, "One stack cannot read another's records; deploy the older."),
+    Code.UNACCOUNTED: Policy("control", Action.RETRY, "The state table lost what a region needs; see the message."),
     Code.ABORTED: Policy("rollout", Action.ROLL_BACK, "Someone aborted the rollout or rolled it back."),
     Code.INTERNAL_ERROR: Policy("control", Action.RETRY, "A fault in inferfleet; the functions' logs have the place."),
     # Pods cannot import this module, so the weight runtime keeps its own rows.

@@ -1,171 +1,118 @@
-"""The control plane's one decision: from the item, the record and the clusters' reports to the next record.
+"""The control plane's one decision: from a snapshot of one endpoint to the effects that follow from it.
 
-It looks only at the present state, never at what event woke it, so events may be lost, repeated or reordered.
+The snapshot has the item, the record and the clusters' reports as they are now. The decision does not know what woke
+it, so events may be lost, repeated or late. It does no I/O, and for the same snapshot it has the same effects.
+
+It runs five phases, each once. Each writes one part of the record, and no other phase writes that part.
+
+1. Accept (`accepted`) reads the item. It comes first so that a stop, a deletion or a command is known even if the
+   rest is refused; everything after it works from the last item that was accepted.
+2. Place (`allocations`) says which clusters run the endpoint, and with how many replicas. A rollout can only form its
+   waves from clusters that are known.
+3. Roll out (`releases`) says which revision each of those clusters should have, at what weight. It is the only phase
+   that can let a new revision advance, so every gate is in it.
+4. Assign (`deployments`) moves each cluster one safe step towards that. It follows the rollout, so that a failure
+   cuts the canary in the decision that sees it.
+5. Report (`report`) comes last, so that status describes what is stored with it.
+
+A phase sees this decision's parts from the phases before it, and the last decision's from those after it. What it
+misses that way, it sees in the next decision. When nothing has changed, each phase returns its part as it was, and
+there is nothing to write.
 """
 
-import re
 from dataclasses import dataclass, field
 
-from inferfleet.decide.control import adoption, commands, rollout
-from inferfleet.decide.control.autoscale import follow_autoscalers
-from inferfleet.decide.control.claims import record_claims
-from inferfleet.decide.control.intake import Raw, new_site, regions_in, take_item
-from inferfleet.decide.control.pinning import take_pinned
-from inferfleet.decide.control.placing import choose_regions
-from inferfleet.decide.control.revisions import forget_unused
-from inferfleet.decide.control.sites import update_sites, work_of
-from inferfleet.decide.control.status import derive_status
-from inferfleet.decide.control.world import World
-from inferfleet.model.api.events import EventType
-from inferfleet.model.api.item import NAME
-from inferfleet.model.failure import Code, failure
+from inferfleet.decide.control.accept.phase import accept
+from inferfleet.decide.control.assign.phase import assign
+from inferfleet.decide.control.footprint import book
+from inferfleet.decide.control.placement.phase import place
+from inferfleet.decide.control.report.events import events_of
+from inferfleet.decide.control.report.phase import report
+from inferfleet.decide.control.rollout.gate import gate
+from inferfleet.decide.control.rollout.phase import roll_out
+from inferfleet.decide.control.signals import Pruned, Removed
+from inferfleet.decide.control.snapshot import Rows, Snapshot
+from inferfleet.model.api.item import desired_state
+from inferfleet.model.state import keys
+from inferfleet.model.state.accepted import Accepted
 from inferfleet.model.state.assignment import Work
-from inferfleet.model.state.endpoint import Endpoint, Reservations, Revision, StoredManifest
-from inferfleet.model.state.events import Event
-from inferfleet.model.state.pins import Pinned, PinRequest
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.events import EventBatch
+from inferfleet.model.state.pins import PinRequest
+
+# DynamoDB's limit on the actions of one transaction.
+MOST_WRITES = 100
 
 
 @dataclass(frozen=True)
-class Removed:
-    """The stream reported that the row was deleted."""
-
-    last_image: Raw
-
-
-@dataclass(frozen=True)
-class StepCall:
-    """The state machine asks for a step, and will then wait on the token."""
-
-    execution: str
-    token: str
-
-
-@dataclass(frozen=True)
-class ExecutionEnded:
-    execution: str
-    stopped_by_someone: bool
-
-
-@dataclass(frozen=True)
-class Pruned:
-    """An operator wants the objects in these regions removed, if nothing asks for them."""
-
-    regions: list[str]
-    rowless: bool
-    """Also the whole endpoint, if it has a record and no item."""
-
-
-Signal = Removed | StepCall | ExecutionEnded | Pruned | Pinned | None
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What to store, in one transaction that fails if `endpoint.version` is no longer the stored one."""
-
-    endpoint: Endpoint
-    changed: bool = False
-    work: dict[str, Work | None] = field(default_factory=dict)
-    revisions: dict[str, Revision | StoredManifest | None] = field(default_factory=dict)
-    """Manifests are kept beside revisions, under their longer names."""
+class Effects:
+    record: Endpoint
+    writes: Rows = field(default_factory=dict)
+    """One transaction, in which None deletes a row. It fails if a versioned record has changed since it was read."""
+    work: dict[str, Work] = field(default_factory=dict)
+    """By cluster: the new work among the writes. Each of these clusters gets a message."""
     pin_requests: list[PinRequest] = field(default_factory=list)
-    ledgers: dict[str, Reservations] = field(default_factory=dict)
-    events: list[Event] = field(default_factory=list)
-    reactions: list[float] = field(default_factory=list)
     step_due: bool = False
+    unfinished: bool = False
+    """The transaction was full, so the endpoint needs a further decision at once."""
 
 
-def _follow_execution(endpoint: Endpoint, signal: Signal, world: World) -> None:
-    active = endpoint.active_rollout
-    if active is None or not isinstance(signal, StepCall | ExecutionEnded) or signal.execution != endpoint.execution:
-        return
-    if isinstance(signal, StepCall):
-        active.token = signal.token
-        rollout.advance(endpoint, world)
-    elif signal.stopped_by_someone:
-        rollout.fail(endpoint, failure(Code.ABORTED, "its Step Functions execution was stopped"), world, cut=False)
-    else:
-        active.attempt, active.token = active.attempt + 1, None
-        world.announce(EventType.RESTARTED, revision=active.revision, ended_execution=signal.execution)
+def plan(snapshot: Snapshot) -> Effects:
+    """Raises `NotLoadedError` if the snapshot lacks rows that this decision needs."""
+    if not _is_known(snapshot):
+        return Effects(snapshot.record)
+    record = _starting_point(snapshot)
+
+    acceptance = accept(snapshot, record)
+    record, snapshot = record.but(accepted=acceptance.accepted), snapshot.with_rows(acceptance.rows)
+    placing = place(snapshot, record)
+    record = record.model_copy(update={"allocations": placing.allocations})
+    record = record.but(releases=roll_out(snapshot, record, placing.unfit))
+    assigning = assign(snapshot, record, acceptance.probes)
+    record = record.but(deployments=assigning.deployments)
+    record = record.but(report=report(snapshot, record))
+
+    rows = {**acceptance.rows, **assigning.rows}
+    return _effects(snapshot, record, rows, assigning.work, acceptance.pin_requests)
 
 
-def _abandon(endpoint: Endpoint, regions: set[str], why: str, world: World) -> None:
-    for region in sorted(regions & endpoint.sites.keys()):
-        del endpoint.sites[region]
-        world.announce(EventType.ABANDONED, region=region, message=why)
+def _is_known(snapshot: Snapshot) -> bool:
+    signal = snapshot.signal
+    removal = isinstance(signal, Removed) or (isinstance(signal, Pruned) and bool(signal.regions))
+    return snapshot.item is not None or snapshot.record.version > 0 or removal
 
 
-def _take_orphans(endpoint: Endpoint, regions: list[str], world: World) -> None:
-    """A site that no item asks for is adopted and then emptied, as for any region that is removed."""
-    # An item that was never accepted may be all that is known of what serves.
-    if re.fullmatch(NAME, endpoint.name) and (endpoint.intent or endpoint.desired == "deleted"):
-        for region in world.settings.clusters.keys() & regions - endpoint.sites.keys():
-            endpoint.sites[region], endpoint.gone = new_site(endpoint, world), False
-
-
-def plan(before: Endpoint, item: Raw | None, signal: Signal, world: World) -> Plan:
-    """`before` is an empty record, of version 0, for an endpoint that has none."""
-    removed = signal.last_image if isinstance(signal, Removed) else None
-    if isinstance(signal, Pruned) and (signal.rowless or not before.regions) and (signal.regions or before.version):
-        removed = {"target_regions": signal.regions}
-    elif item is None and (before.gone or (removed is None and not before.version)):
-        return Plan(before)
-    endpoint = before.model_copy(deep=True)
-    _abandon(endpoint, endpoint.sites.keys() - world.settings.clusters, "its cluster left the settings", world)
-    rollout.remember_canary(endpoint)
-    if isinstance(signal, Pinned):
-        take_pinned(endpoint, signal, world)
-    take_item(endpoint, item, removed, world)
-    choose_regions(endpoint, world)
-    _abandon(endpoint, regions_in(item, "abandoned_regions") - set(endpoint.regions), "the item gives it up", world)
-    if isinstance(signal, Pruned):
-        _take_orphans(endpoint, signal.regions, world)
-    adoption.adopt(endpoint, world)
-    adoption.note_good(endpoint, world)
-    follow_autoscalers(endpoint, world)
-    rollout.forget_departed(endpoint)
-    rollout.steer(endpoint, world)
-    rollout.guard(endpoint, world)
-    rollout.get_unstuck(endpoint, world)
-    commands.obey(endpoint, world)
-    rollout.steer(endpoint, world)
-    _follow_execution(endpoint, signal, world)
-    adoption.note_good(endpoint, world)
-    rollout.steer(endpoint, world)
-    rollout.remember_canary(endpoint)
-    update_sites(endpoint, before, world)
-    if endpoint.desired == "deleted" and not endpoint.sites and not endpoint.gone:
-        endpoint.gone = True
-        world.announce(EventType.ENDPOINT_DELETED)
-    if endpoint.rollout and not endpoint.rollout.active:
-        endpoint.rollout.token = None
-    record_claims(endpoint, world)
-    if not endpoint.gone:
-        derive_status(endpoint, world)
-    return _differences(before, endpoint, world)
-
-
-def _differences(before: Endpoint, endpoint: Endpoint, world: World) -> Plan:
-    work: dict[str, Work | None] = dict.fromkeys(before.sites.keys() - endpoint.sites.keys())
-    for region, site in endpoint.sites.items():
-        earlier = before.sites.get(region)
-        if earlier is None or earlier.orders != site.orders or (before.placed is None) != (endpoint.placed is None):
-            work[region] = work_of(endpoint, region, world)
-    forget_unused(endpoint)
-    gone = {*before.revisions, *before.manifests} - {*endpoint.revisions, *endpoint.manifests}
-    revisions: dict[str, Revision | StoredManifest | None] = dict.fromkeys(gone)
-    revisions |= {one: world.revisions[one] for one in world.changed_revisions.intersection(endpoint.revisions)}
-    revisions |= {
-        one: StoredManifest(text=text) for one, text in world.new_manifests.items() if one in endpoint.manifests
-    }
-    active = endpoint.active_rollout
-    return Plan(
-        endpoint=endpoint,
-        changed=endpoint != before,
-        work=work,
-        revisions=revisions,
-        ledgers={name: world.ledgers[name] for name in world.changed_ledgers},
-        pin_requests=world.pin_requests,
-        events=world.events,
-        reactions=world.reactions,
-        step_due=active is not None and rollout.gate(endpoint, active, world).open,
+def _starting_point(snapshot: Snapshot) -> Endpoint:
+    """When a deleted endpoint's name is used again, only what is still on its way out carries over."""
+    record, item = snapshot.record, snapshot.item
+    if record.accepted.desired != "deleted" or item is None or desired_state(item) == "deleted":
+        return record
+    kept = {} if record.gone else {"revisions": record.accepted.revisions, "pins": record.accepted.pins}
+    return Endpoint(
+        name=record.name,
+        version=record.version,
+        accepted=Accepted(tombstone=record.accepted.tombstone).but(**kept),
+        deployments=record.deployments,
+        footprint=record.footprint,
     )
+
+
+def _effects(
+    snapshot: Snapshot, record: Endpoint, rows: Rows, work: dict[str, Work], pin_requests: list[PinRequest]
+) -> Effects:
+    before, name, rollout = snapshot.record, record.name, record.releases.active
+    assignments: Rows = {
+        **{keys.work(cluster, name): None for cluster in before.deployments if cluster not in record.deployments},
+        **{keys.work(cluster, name): one for cluster, one in work.items()},
+    }
+    # The record and its events take two places.
+    bookkeeping = book(snapshot, record, rows, MOST_WRITES - 2 - len(assignments))
+    record = record.but(footprint=bookkeeping.footprint)
+    writes = {**assignments, **bookkeeping.writes}
+    if writes or record != before:
+        writes[keys.endpoint(name)] = record
+        if events := list(events_of(snapshot, record)):
+            batch = EventBatch(endpoint=name, at=snapshot.now, request_id=record.accepted.request_id, events=events)
+            writes[keys.events(name, snapshot.now, record.version + 1)] = batch
+    step_due = rollout is not None and gate(snapshot, record, rollout) is None
+    return Effects(record, writes, work, pin_requests, step_due, bookkeeping.unfinished)

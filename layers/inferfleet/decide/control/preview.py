@@ -1,38 +1,79 @@
 """What an item would come to, without anything being changed."""
 
 import json
+from dataclasses import replace
 
-from inferfleet.decide.control.goals import final_goal
-from inferfleet.decide.control.intake import Raw
-from inferfleet.decide.control.placing import is_short_of_regions
+from inferfleet.decide.control.accept.phase import accept
+from inferfleet.decide.control.assign.work import Renderer
+from inferfleet.decide.control.assign.workloads import laid_out
+from inferfleet.decide.control.observed import ObservedState
+from inferfleet.decide.control.placement.regions import is_short_of_regions
 from inferfleet.decide.control.plan import plan
-from inferfleet.decide.control.shift import shares
-from inferfleet.decide.control.sites import complete_slots, work_of
-from inferfleet.decide.control.world import ObservedState, World
+from inferfleet.decide.control.rollout.shares import shares
+from inferfleet.decide.control.rollout.targets import Target, final_target
+from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.decide.render.spec_diff import changed_fields
 from inferfleet.model.api.preview import Preview, RegionPreview
 from inferfleet.model.state.assignment import RevisionAssignment, Work
 from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.observation import NO_PODS
+from inferfleet.model.state.revision import Revision, StoredManifest
 
 
-def _settled_work(endpoint: Endpoint, region: str, world: World) -> Work:
-    site, goal = endpoint.sites[region], final_goal(endpoint, region)
-    site.tight, site.assignment.promoted = 0, goal.stable if goal else None
-    site.assignment.revisions = [
-        RevisionAssignment(
-            revision=revision, replicas=share.replicas, weight=share.weight, served=revision == site.assignment.promoted
+def preview(snapshot: Snapshot) -> tuple[Preview, dict[str, Work]]:
+    """Also each cluster's work as it would end up, for a dry run."""
+    before, snapshot = snapshot.record, replace(snapshot, previewing=True)
+    effects = plan(snapshot)
+    record = effects.record
+    if record.accepted.refusal:
+        return Preview(endpoint_name=record.name, refusal=record.accepted.refusal.message), {}
+    made = {key: row for key, row in effects.writes.items() if isinstance(row, Revision | StoredManifest)}
+    renderer, present = Renderer(snapshot.with_rows(made), record), Renderer(snapshot, before)
+    works, regions = {}, {}
+    for cluster, deployment in record.deployments.items():
+        if not deployment.probe:
+            target = final_target(record, cluster)
+            works[cluster] = _settled_work(renderer, cluster, target)
+            now = present.work(cluster, before.deployments[cluster]) if cluster in before.deployments else None
+            regions[deployment.region] = _compare(now, works[cluster], target.batch if target else 1)
+    notes = _notes(before, record)
+    notes += [f"{one.source} is not pinned yet, so its fetching is left out here" for one in effects.pin_requests]
+    fits, placement = not is_short_of_regions(record), record.allocations.reasons
+    return Preview(endpoint_name=record.name, notes=notes, regions=regions, placement=placement, fits=fits), works
+
+
+def _notes(before: Endpoint, record: Endpoint) -> list[str]:
+    notes = [f"revision {revision} has failed, and runs only if retried" for revision in record.releases.blocked]
+    intent, override = record.accepted.intent, record.override
+    if intent and override and override.rollback and override.revision != intent.revision:
+        notes.append(f"revision {intent.revision} was rolled back by a command, and runs only if retried")
+    rollout = record.releases.active
+    if rollout and (outcome := before.releases.outcome(rollout.revision)) in ("failed", "rolled_back"):
+        what = "failed and was" if outcome == "failed" else "was"
+        notes.append(f"revision {rollout.revision} {what} rolled back before; this rolls it out again")
+    return notes
+
+
+def _settled_work(renderer: Renderer, cluster: str, target: Target | None) -> Work:
+    record, revisions = renderer.record, []
+    deployment, intent = record.deployments[cluster].but(shortage=None), record.accepted.intent
+    for revision, share in shares(target, deployment, ObservedState()).items() if target else ():
+        assigned = RevisionAssignment(
+            revision=revision,
+            replicas=share.replicas,
+            weight=share.weight,
+            served=target is not None and revision == target.stable,
+            mixed=renderer.rendering(revision, cluster).spot is not None,
         )
-        for revision, share in (shares(goal, site) if goal else {}).items()
-    ]
-    site.assignment.warming = None
-    complete_slots(endpoint, region, ObservedState(), world)
-    return work_of(endpoint, region, world)
+        revisions.append(laid_out(assigned, NO_PODS, intent.on_demand_base if intent else 1, outgoing=False))
+    assignment = deployment.assignment.but(revisions=revisions, promoted=target and target.stable, warming=None)
+    return renderer.work(cluster, deployment.but(assignment=assignment))
 
 
 def _compare(now: Work | None, after: Work, batch: int) -> RegionPreview:
     def total(work: Work | None, *, gpus: bool) -> int:
-        slots = work.assignment.revisions if work else []
-        return sum(slot.replicas * (work.renderings[slot.revision].gpus if gpus and work else 1) for slot in slots)
+        assigned = work.assignment.revisions if work else []
+        return sum(one.replicas * (work.renderings[one.revision].gpus if gpus and work else 1) for one in assigned)
 
     old = now.renderings.get(now.assignment.promoted or "") if now else None
     new = after.renderings.get(after.assignment.promoted or "")
@@ -56,26 +97,3 @@ def _compare(now: Work | None, after: Work, batch: int) -> RegionPreview:
         gpus_after=total(after, gpus=True),
         gpus_at_peak=peak,
     )
-
-
-def preview(before: Endpoint, item: Raw, world: World) -> tuple[Preview, dict[str, Work]]:
-    """Also each region's assignment as it would end up, for its cluster to try."""
-    world.previewing = True
-    endpoint = plan(before, item, None, world).endpoint
-    if endpoint.refusal:
-        return Preview(endpoint_name=before.name, refusal=endpoint.refusal.message), {}
-    notes = [f"revision {endpoint.failed.revision} has failed, and runs only if retried"] if endpoint.failed else []
-    notes += [f"{request.source} is not pinned yet, so its fetching is left out here" for request in world.pin_requests]
-    works = {region: _settled_work(endpoint, region, world) for region in endpoint.sites}
-    batch = max((goal.batch for region in endpoint.sites if (goal := final_goal(endpoint, region))), default=1)
-    regions = {
-        region: _compare(work_of(before, region, world) if region in before.sites else None, work, batch)
-        for region, work in works.items()
-    }
-    return Preview(
-        endpoint_name=before.name,
-        notes=notes,
-        regions=regions,
-        placement=endpoint.placement,
-        fits=not is_short_of_regions(endpoint),
-    ), works

@@ -30,7 +30,7 @@ from inferfleet.model.names import (
     revision_name,
 )
 from inferfleet.model.state.assignment import Fetching, Gang, Rendering
-from inferfleet.model.state.endpoint import Revision
+from inferfleet.model.state.revision import Revision
 from inferfleet.model.state.placement import Choice
 
 # Runs in the engine's own image, with: seconds to wait first, the port, then the gauges that count open requests.

@@ -60,6 +60,10 @@ class RolloutPolicy(Written):
     analysis: Analysis = Field(Analysis(), description="How the canary is judged.")
     command: Command | None = Field(None, description="An order to the rollout. Taking it away undoes nothing.")
 
+    @property
+    def asks_approval(self) -> bool:
+        return any(step.approve for step in self.steps)
+
     @field_validator("waves")
     @classmethod
     def _each_region_once(cls, waves: list[list[str]]) -> list[list[str]]:

@@ -242,7 +242,7 @@ class Settings(Written):
     def region_of(self, cluster: str) -> str:
         return self.clusters[cluster].region or cluster
 
-    @property
+    @cached_property
     def cluster_in(self) -> dict[str, str]:
         """The clusters' ids, by region."""
         return {one.region or cluster: cluster for cluster, one in self.clusters.items()}

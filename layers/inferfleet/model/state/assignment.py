@@ -53,7 +53,7 @@ class RevisionSource(Stored):
     """The pin whose failure left the loading of `model_source` to the engine."""
 
 
-class RevisionAssignment(Stored, frozen=False):
+class RevisionAssignment(Stored):
     """One revision's replicas and share of the traffic in a cluster."""
 
     revision: str
@@ -95,7 +95,7 @@ class ScaledCount(Stored):
     """The item's own count at the time. An item with another one has overruled the autoscaler."""
 
 
-class Assignment(Stored, frozen=False):
+class Assignment(Stored):
     endpoint: str
     generation: int = 0
     issued: list[int] = []

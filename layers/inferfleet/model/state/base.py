@@ -20,3 +20,9 @@ class Stored(BaseModel):
         """A copy with these fields changed, or the record itself if it has these values already."""
         same = all(self.__dict__[name] == value for name, value in changes.items())
         return self if same else self.model_copy(update=changes)
+
+
+class Versioned(Stored):
+    """A record that several functions may write. Each write requires the version that its writer read."""
+
+    version: int = 0

@@ -5,8 +5,7 @@ from inferfleet.model.state.inventory import Health, Inventory
 from inferfleet.model.state.observation import Heartbeat
 from inferfleet.model.state.placement import Use
 
-# The ledger of clusters that an operator has cordoned or is draining.
-ORDERS = "clusters"
+# What an operator may have ordered for a cluster.
 CORDONED, DRAINING = "cordoned", "draining"
 
 
@@ -20,25 +19,6 @@ class InventoryRecord(Stored):
     inventory: Inventory
     nodes: dict[str, NodeCost] = {}
     mirrored: list[str] = []
-
-
-class ClusterRecord(Stored):
-    heartbeat: Heartbeat | None = None
-    stocktake: InventoryRecord | None = None
-
-    @property
-    def weights(self) -> list[str]:
-        """The identities in its shared cache or its mirror."""
-        return (self.heartbeat.cached if self.heartbeat else []) + (self.stocktake.mirrored if self.stocktake else [])
-
-
-class Holding(Stored):
-    """A placed endpoint's entry in a cluster's GPU ledger."""
-
-    gpus: int
-    uses: list[Use]
-    ready_at: float | None = None
-    """Inventories from after this show its pods, which ends the reservation."""
 
 
 class ClusterSummary(Stored):

@@ -84,7 +84,7 @@ class Found(Stored):
     scaled: ScaledCount | None = None
 
 
-_NO_PODS = RevisionStatus()
+NO_PODS = RevisionStatus()
 
 
 class Observation(Stored):
@@ -116,7 +116,7 @@ class Observation(Stored):
     changed_at: float = 0
 
     def of(self, revision: str | None) -> RevisionStatus:
-        return self.revisions.get(revision or "", _NO_PODS)
+        return self.revisions.get(revision or "", NO_PODS)
 
 
 def was_applied(assignment: Assignment, observation: Observation | None) -> bool:

@@ -1,18 +1,22 @@
-"""The clusters that were chosen for an endpoint, and what is planned in each."""
+"""The place phase's part of an endpoint's record: where it runs, on what hardware, and with how many replicas."""
 
+from pydantic import Field
+
+from inferfleet.model.api.settings import Gateway
+from inferfleet.model.api.status import PlacementStatus
 from inferfleet.model.state.base import Stored
 from inferfleet.model.state.inventory import Capacity
 
 
 class Use(Stored):
-    """Some of a plan's pods. Until the inventory shows them, this is their reservation."""
+    """Those of a plan's pods that go on one instance type."""
 
     instance_type: str
     capacity: Capacity
     pods: int
     gpus_per_pod: int
     pool: str | None = None
-    """None: on nodes that exist."""
+    """The NodePool that launches their nodes, or None for nodes that exist."""
     new_nodes: int = 0
 
 
@@ -20,9 +24,9 @@ class Choice(Stored):
     """One region's plan, with its figures as they were when it was made."""
 
     region: str
-    uses: list[Use] = []
-    suitable_types: list[str] = []
-    """All that meet the hard constraints, for growth and for when the planned ones run out. Empty: any."""
+    uses: list[Use] = Field(default_factory=list)
+    suitable_types: list[str] = Field(default_factory=list)
+    """All types that meet the hard constraints, for growth and for when the planned ones run out. Empty means any."""
     cost_per_hour: float | None = None
     ready_seconds: float = 0
     shape: str = ""
@@ -34,15 +38,45 @@ class Choice(Stored):
 
 
 class Shunned(Stored):
+    """A region that let the endpoint down, and is not chosen again for a while."""
+
     until: float
     times: int
     reason: str
 
 
 class Placed(Stored):
-    chosen: list[Choice] = []
-    leaving: list[Choice] = []
+    chosen: list[Choice] = Field(default_factory=list)
+    leaving: list[Choice] = Field(default_factory=list)
     """These go on serving until every chosen region does."""
-    outgrown: list[str] = []
-    """Of those, the ones with no hardware for a new revision. They keep the good one until that is proven elsewhere."""
-    shunned: dict[str, Shunned] = {}
+    outgrown: list[str] = Field(default_factory=list)
+    """The leaving regions that have no hardware for a new revision. They stay until that is proven elsewhere."""
+    shunned: dict[str, Shunned] = Field(default_factory=dict)
+
+    def choice(self, region: str) -> Choice | None:
+        return next((one for one in (*self.chosen, *self.leaving) if one.region == region), None)
+
+
+class Allocation(Stored):
+    """What the endpoint is to have in one cluster."""
+
+    region: str
+    replicas: int
+    gateway: Gateway | None = None
+    scaled: int | None = None
+    """The autoscaler's last count, if the user has set none since."""
+    epoch: int = 0
+    """This rises when the count is set by anyone but the autoscaler, whose earlier answers then no longer count."""
+    unreachable_since: float | None = None
+    """When the control plane noticed that the cluster of a placed endpoint is unreachable."""
+
+
+class Allocations(Stored):
+    clusters: dict[str, Allocation] = Field(default_factory=dict)
+    """The clusters that are to run the endpoint, in the order of the default waves."""
+    placed: Placed | None = None
+    placed_for: str = ""
+    """The fingerprint of the item, and the revision, that `placed` was last chosen for."""
+    reasons: list[PlacementStatus] = Field(default_factory=list)
+    chosen_before: list[str] = Field(default_factory=list)
+    """After a lost state table: the regions that the item's status named as chosen."""

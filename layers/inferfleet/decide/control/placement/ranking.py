@@ -36,6 +36,8 @@ class Candidate:
     """This region's, where the item overrides it."""
     serving: bool = False
     """This endpoint is ready here."""
+    stopped: bool = False
+    """This endpoint has had no replicas here since it was stopped, so staying would keep nothing serving."""
     unschedulable_since: float | None = None
     """Since when too few of this endpoint's pods have had nodes to make up its minimum."""
 
@@ -100,12 +102,13 @@ def place(
         kept.sort(key=lambda choice: (not regions[choice.region].serving, rank(choice)))
     offers = kept + sorted(fresh, key=rank)
     missing = max(placement.regions - len(offers), 0)
-    stranded = sorted(departures, key=lambda region: not regions[region].serving)[:missing]
+    running = [region for region in regions if not regions[region].stopped]
+    stranded = sorted(departures.keys() & running, key=lambda region: (not regions[region].serving, region))[:missing]
     chosen = {choice.region: choice for choice in (*offers[: placement.regions], *map(held.__getitem__, stranded))}
     for region, gone in departures.items():
         if gone.failed and region not in chosen:
             shunned[region] = shun(shunned.get(region), gone.reason, now, patience)
-    leaving = [one for one in (*present.leaving, *held.values()) if one.region in regions and one.region not in chosen]
+    leaving = [one for one in (*present.leaving, *held.values()) if one.region in running and one.region not in chosen]
     unfit = {*present.outgrown, *(region for region, gone in departures.items() if gone.outgrown)}
     outgrown = [] if proven else [one.region for one in leaving if one.region in unfit]
     if chosen and all(regions[region].serving and region in held for region in chosen):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from inferfleet.model.api.item import desired_state
 from inferfleet.model.api.status import State, Status, Trigger
 from inferfleet.model.base import Json, plain_text, storable
-from inferfleet.model.failure import Code, clip, failure
+from inferfleet.model.failure import Failure, clip
 from inferfleet.model.state.endpoint import Endpoint
 
 _TERSE_STATUS = {"state", "trigger", "request_id", "revision"}
@@ -22,30 +22,30 @@ def _if_different(item: Json, values: Json) -> ItemPatch | None:
     return ItemPatch(values) if any(item.get(name) != storable(value) for name, value in values.items()) else None
 
 
-def reflection(item: Json, endpoint: Endpoint, *, terse: bool = False) -> ItemPatch | None:
+def item_patch(item: Json, endpoint: Endpoint, *, terse: bool = False) -> ItemPatch | None:
     """`terse` is for an item so near DynamoDB's limit that the whole status does not fit."""
     if endpoint.gone:
         return ItemPatch(remove=True) if desired_state(item) == "deleted" else None
-    if endpoint.status is None:
+    if endpoint.report.status is None:
         return None
-    status = endpoint.status.model_dump(mode="json", exclude_defaults=True, include=_TERSE_STATUS if terse else None)
+    status = endpoint.report.status.model_dump(
+        mode="json", exclude_defaults=True, include=_TERSE_STATUS if terse else None
+    )
     if terse:
-        status["message"] = clip(endpoint.status.message, 200)
+        status["message"] = clip(endpoint.report.status.message, 200)
     regions = {
         region: one.model_dump(mode="json", exclude_defaults=True, include=_TERSE_REGION if terse else None)
-        for region, one in endpoint.region_status.items()
+        for region, one in endpoint.report.region_status.items()
     }
     values: Json = {"status": status, "region_status": regions}
-    serving = endpoint.status.state is State.HEALTHY or endpoint.status.trigger is Trigger.AUTOSCALING
+    serving = endpoint.report.status.state is State.HEALTHY or endpoint.report.status.trigger is Trigger.AUTOSCALING
     if serving and desired_state(item) == "deploying":
         values["desired_state"] = "running"
     return _if_different(item, values)
 
 
-def internal_error(item: Json, error: Exception) -> ItemPatch | None:
-    cause = failure(
-        Code.INTERNAL_ERROR, f"inferfleet could not handle this item ({type(error).__name__}); nothing changed"
-    )
+def failure_patch(item: Json, cause: Failure) -> ItemPatch | None:
+    """For an endpoint about which no decision could be made."""
     request_id = item.get("request_id")
     status = Status(
         state=State.DEPLOY_FAILED,

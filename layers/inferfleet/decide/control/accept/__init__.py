@@ -1,0 +1,1 @@
+"""The accept phase: what the item asks for."""

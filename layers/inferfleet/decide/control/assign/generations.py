@@ -1,0 +1,54 @@
+"""Gives a changed assignment its generation, and takes over the assignment that a cluster was found with."""
+
+from inferfleet.decide.control.discovery import promoted_of
+from inferfleet.decide.control.observed import ObservedState
+from inferfleet.decide.control.rollout.shares import EPSILON
+from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.model.state.assignment import Assignment
+from inferfleet.model.state.observation import Found
+
+# For a cluster that is down for long we keep its first generations, where it stopped, and its last.
+ISSUED_KEPT = 20
+# This is long enough for a queue that is behind, and shorter than the restore of a table.
+START_SECONDS = 300
+
+
+def adopted(assignment: Assignment, found: list[Found]) -> Assignment:
+    promoted = promoted_of(found).assigned.revision
+    newest = {one.assigned.revision: one.assigned for one in sorted(found, key=lambda one: one.generation)}
+    whole = abs(sum(one.weight for one in newest.values()) - 100) <= EPSILON
+    revisions = [
+        one.but(
+            weight=one.weight if whole else 100 * (revision == promoted),
+            served=one.served or revision == promoted,
+            # The route may not yet have had the weights that the workloads tell of.
+            draining=len(newest) > 1,
+        )
+        for revision, one in newest.items()
+    ]
+    return assignment.but(revisions=revisions, promoted=promoted, issued=sorted({one.generation for one in found}))
+
+
+def needs_new_generation(snapshot: Snapshot, assignment: Assignment, observed: ObservedState) -> bool:
+    """Whether the cluster will not act on an assignment as it is numbered now."""
+    observation = observed.observation
+    if observation is None or observation.generation != assignment.generation:
+        return False
+    # The cluster has nothing, and asks whether an item still wants the endpoint. Deleted objects are drift.
+    absent = observation.absent and (not observation.applied or observation.drift.repair)
+    return observation.newest_generation > assignment.generation or (absent and snapshot.item is not None)
+
+
+def issued(snapshot: Snapshot, assignment: Assignment, before: Assignment, observed: ObservedState) -> Assignment:
+    """Generations are milliseconds, so that they go on rising when the state table is lost."""
+    floor = observed.observation.newest_generation if observed.observation else 0
+    generation = max(assignment.generation + 1, floor + 1, int(snapshot.now * 1000))
+    known = [*([assignment.generation] if observed.current else assignment.issued), generation]
+    weights = {one.revision: one.weight for one in before.revisions}
+    shifted = any(one.weight != weights.get(one.revision, 0) for one in assignment.revisions)
+    return assignment.but(
+        generation=generation,
+        issued=known if len(known) <= 2 * ISSUED_KEPT else known[:ISSUED_KEPT] + known[-ISSUED_KEPT:],
+        shift=generation if shifted else assignment.shift,
+        start_by=0 if snapshot.item is None else snapshot.now + START_SECONDS,
+    )

@@ -1,0 +1,1 @@
+"""The report phase: status and events."""

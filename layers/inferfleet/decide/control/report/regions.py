@@ -1,0 +1,94 @@
+"""A region's entry in `region_status`."""
+
+from datetime import UTC, datetime
+
+from inferfleet.decide.control.observed import ObservedState
+from inferfleet.decide.control.report.conditions import RegionCondition
+from inferfleet.decide.control.rollout.gate import verdict_of
+from inferfleet.decide.control.rollout.targets import Target
+from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.model.api.status import CanaryStatus, RegionStatus
+from inferfleet.model.failure import clip
+from inferfleet.model.state.deployment import ClusterDeployment
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.observation import Observation
+
+SHOWN_FINDINGS = 5
+_NOTHING = Observation(generation=0, applied=False)
+
+
+def region_status(
+    snapshot: Snapshot, record: Endpoint, cluster: str, target: Target | None, condition: RegionCondition
+) -> RegionStatus:
+    deployment = record.deployments[cluster]
+    observed, earlier = snapshot.observed(cluster, deployment), record.report.region_status.get(deployment.region)
+    assignment, observation = deployment.assignment, observed.observation or _NOTHING
+    held = target.canary if target and target.held else None
+    status = RegionStatus(
+        region=deployment.region,
+        state=condition.situation.region_state,
+        replicas_ready=sum(observed.of(one.revision).ready for one in assignment.revisions if one.revision != held),
+        replicas_desired=target.replicas if target else 0,
+        last_sync=earlier.last_sync if earlier else "",
+        error=condition.cause.message if condition.cause else None,
+        endpoint_url=_url(record.name, deployment),
+        revision=assignment.promoted,
+        canary=_canary(deployment, observed),
+        gpus=sum(observation.bill.gpus.values()),
+        instance_types=sorted(filter(None, observation.bill.gpus)),
+        cost_per_hour=observation.bill.per_hour,
+        weights=_weights(record, assignment.promoted, observation),
+        scaling=_scaling(deployment, observation),
+        drift=drift_lines(deployment, observation),
+    )
+    return earlier if earlier and status == earlier else status.model_copy(update={"last_sync": snapshot.timestamp})
+
+
+def _url(name: str, deployment: ClusterDeployment) -> str | None:
+    assignment = deployment.assignment
+    if assignment.promoted is None:
+        return None
+    if assignment.gateway and assignment.gateway.url:
+        return assignment.gateway.url.rstrip("/") + assignment.path
+    return f"http://{name}.{deployment.namespace}.svc.cluster.local"
+
+
+def _canary(deployment: ClusterDeployment, observed: ObservedState) -> CanaryStatus | None:
+    assignment = deployment.assignment
+    others = [one for one in assignment.revisions if one.revision != assignment.promoted and one.replicas]
+    if not others or (others[-1].served and not others[-1].weight):
+        return None
+    canary, verdict = others[-1], verdict_of(deployment, observed)
+    ready = observed.of(canary.revision).ready
+    weight = canary.weight if assignment.gateway else 100 * ready / observed.ready if ready else 0
+    analysis = verdict.outcome if verdict else None
+    return CanaryStatus(revision=canary.revision, weight=round(weight), replicas_ready=ready, analysis=analysis)
+
+
+def _weights(record: Endpoint, promoted: str | None, observation: Observation) -> str | None:
+    notes = [observation.of(promoted).weights, observation.warming]
+    if pin := record.accepted.pin(promoted):
+        notes.insert(0, f"not pinned, and left to the engine: {pin.failure.message}" if pin.failure else pin.identity)
+    return clip("; ".join(filter(None, notes)), 300) or None
+
+
+def _scaling(deployment: ClusterDeployment, observation: Observation) -> str | None:
+    if deployment.autoscale is None:
+        kept = deployment.assignment.scaled
+        return f"kept at {kept.replicas} from autoscaling, until replicas is changed" if kept else None
+    return clip(observation.scaled.reason, 300) if observation.scaled and observation.scaled.reason else None
+
+
+def is_backing_off(deployment: ClusterDeployment, observation: Observation) -> bool:
+    drift = observation.drift
+    return bool(drift.findings) and not drift.repair and deployment.assignment.drift.mode == "repair"
+
+
+def drift_lines(deployment: ClusterDeployment, observation: Observation) -> list[str]:
+    drift = observation.drift
+    lines = [clip(str(finding), 300) for finding in drift.findings[:SHOWN_FINDINGS]]
+    if is_backing_off(deployment, observation):
+        until = datetime.fromtimestamp(drift.held_until, UTC).isoformat(timespec="seconds")
+        manager = drift.findings[0].manager or "a controller"
+        lines.insert(0, f"{manager} keeps undoing repairs; backing off until {until}")
+    return lines

@@ -1,0 +1,60 @@
+"""Which revision is stable, in each cluster and for the endpoint."""
+
+from inferfleet.decide.control import discovery
+from inferfleet.decide.control.rollout import history
+from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.rollout import Baseline, Releases
+
+
+def _on(revision: str) -> Baseline:
+    return Baseline(stable=revision, serving=revision)
+
+
+def from_clusters(snapshot: Snapshot, record: Endpoint) -> Releases:
+    """What is adopted is stable in its cluster. So is a first revision once it serves; later ones need a rollout."""
+    releases, baselines = record.releases, {}
+    for cluster in record.allocations.clusters:
+        deployment = record.deployments.get(cluster)
+        if found := discovery.to_adopt(snapshot, record, cluster):
+            baselines[cluster] = _on(discovery.promoted_of(found).assigned.revision)
+        elif cluster in releases.baselines:
+            baselines[cluster] = releases.baselines[cluster]
+        elif deployment and releases.stable is None and (promoted := deployment.assignment.promoted):
+            observed = snapshot.observed(cluster, deployment)
+            if observed.current and observed.of(promoted).ready:
+                baselines[cluster] = _on(promoted)
+    releases = with_stable(snapshot, record, releases.but(baselines=baselines))
+    rollout = releases.active
+    # During a rollback, a new cluster does not start with the revision that is being left.
+    start = rollout.revision if rollout and rollout.reverts and rollout.skip_steps else releases.stable
+    new = [cluster for cluster in record.allocations.clusters if cluster not in baselines]
+    if start and new and record.accepted.revisions[start].renderable:
+        return releases.but(baselines=baselines | dict.fromkeys(new, _on(start)))
+    return releases
+
+
+def with_stable(snapshot: Snapshot, record: Endpoint, releases: Releases) -> Releases:
+    """The endpoint's stable revision changes once no cluster has it. Where they disagree, the item's is not trusted."""
+    stables = [releases.baselines[id].stable for id in record.rolling_clusters if id in releases.baselines]
+    if not stables or releases.stable in stables:
+        return releases
+    stable = next((revision for revision in stables if revision != record.target), stables[0])
+    if releases.outcome(stable) is None:
+        pending = [entry for entry in releases.history if entry.outcome == "started"]
+        concluded = releases.but(history=[entry for entry in releases.history if entry not in pending])
+        releases = history.begin(snapshot, record.accepted, concluded, stable)
+        releases = history.conclude(releases.but(history=releases.history + pending), stable, "completed", "adopted")
+    elif releases.outcome(stable) != "completed":
+        releases = history.conclude(releases, stable, "completed")
+    return releases.but(stable=stable)
+
+
+def finished(releases: Releases, clusters: list[str], revision: str, *, proven: bool) -> Releases:
+    """These clusters now serve the revision. Until it is proven, a failure elsewhere still takes them back."""
+    changed = {id: _on(revision) if proven else releases.baselines[id].but(serving=revision) for id in clusters}
+    return releases.but(baselines=releases.baselines | changed)
+
+
+def back_to_stable(releases: Releases) -> Releases:
+    return releases.but(baselines={id: one.but(serving=one.stable) for id, one in releases.baselines.items()})

@@ -1,0 +1,36 @@
+"""How a rollout ends, and what that means for its revision."""
+
+from inferfleet.decide.control.rollout import baselines, history
+from inferfleet.decide.control.rollout.machine import Ended, transition
+from inferfleet.model.failure import Failure
+from inferfleet.model.state.rollout import Outcome, Releases, Rollout, RolloutState
+
+
+def complete(releases: Releases, rollout: Rollout) -> Releases:
+    releases = baselines.finished(releases, list(rollout.clusters), rollout.revision, proven=True)
+    releases = history.conclude(
+        history.conclude(releases, rollout.reverts, "rolled_back"), rollout.revision, "completed"
+    )
+    return releases.but(rollout=transition(rollout, Ended(RolloutState.COMPLETED)))
+
+
+def fail(releases: Releases, rollout: Rollout, cause: Failure) -> Releases:
+    """Every cluster goes back to its stable revision."""
+    releases = baselines.back_to_stable(history.conclude(releases, rollout.revision, "failed", cause.message))
+    override = releases.override
+    if override and not override.rollback and override.revision == rollout.revision:
+        # The promotion of a held canary is over. An earlier one, which succeeded, still stands.
+        earlier = releases.stable and releases.stable != override.item_revision
+        override = override.but(revision=releases.stable) if earlier else None
+    return releases.but(
+        rollout=transition(rollout, Ended(RolloutState.FAILED)),
+        blocked=releases.blocked | {rollout.revision: cause},
+        override=override,
+    )
+
+
+def supersede(releases: Releases, rollout: Rollout, outcome: Outcome = "superseded") -> Releases:
+    # A rollout of the stable revision only brings stray clusters into line, so its end says nothing against that.
+    concluded = "completed" if rollout.revision == releases.stable and rollout.skip_steps else outcome
+    releases = history.conclude(releases, rollout.revision, concluded)
+    return releases.but(rollout=transition(rollout, Ended(RolloutState.SUPERSEDED)))

@@ -1,0 +1,62 @@
+"""How a target's replicas and traffic are divided between its revisions, and whether a cluster is there yet."""
+
+import math
+from typing import NamedTuple
+
+from inferfleet.decide.control.observed import ObservedState
+from inferfleet.decide.control.rollout.targets import Target
+from inferfleet.model.state.deployment import ClusterDeployment
+
+EPSILON = 1e-6
+
+
+class Share(NamedTuple):
+    replicas: int = 0
+    weight: float = 0
+
+
+NO_SHARE = Share()
+
+
+def replicas_for(weight: float, of: int) -> int:
+    return math.ceil(of * weight / 100 - EPSILON)
+
+
+def shares(target: Target, deployment: ClusterDeployment, observed: ObservedState) -> dict[str, Share]:
+    """Where each revision ends up."""
+    total, weight, assignment, shortage = target.replicas, target.weight, deployment.assignment, deployment.shortage
+    if target.canary is None or not total:
+        return {target.stable: Share(total, 100)}
+    canary = target.canary_replicas or max(replicas_for(weight, total), 1)
+    if not weight and not assignment.gateway:
+        canary = 0
+    if not target.held and (warm := assignment.revision(target.canary)):
+        canary = max(canary, min(warm.replicas, total))
+    stable = total if target.held else replicas_for(100 - weight, total)
+    if shortage:
+        most = total if weight == 100 else max(total - 1, 1)
+        canary = min(canary, shortage.fits if target.first_step else total, most)
+        stable = min(stable, total - canary)
+    if target.canary_replicas or (shortage and target.first_step):
+        weight = min(weight, 100 * canary / total)
+    if not target.held:
+        stable = max(stable, min(replicas_for(100 - weight, total), total - canary))
+        # Warm pods beyond the step's need use up the spare replica, so stable cannot grow into it.
+        present = assignment.revision(target.stable)
+        stable = min(stable, max(total + target.batch - canary, present.replicas if present else 0))
+    if target.stranded:
+        stable = min(stable, observed.of(target.stable).ready)
+    return {target.stable: Share(stable, 100 - weight), target.canary: Share(canary, weight)}
+
+
+def has_arrived(target: Target, deployment: ClusterDeployment, observed: ObservedState) -> bool:
+    """The newest revision has all the ready pods and the weight of its share, and the others no more than theirs."""
+    wanted, assigned = shares(target, deployment, observed), deployment.assignment.revision(target.newest)
+    if assigned is None or target.newest not in wanted or not observed.routed:
+        return False
+    share = wanted[target.newest]
+    if observed.of(target.newest).ready < share.replicas or assigned.weight < share.weight - EPSILON:
+        return False
+    # Where stable cannot start, what an earlier rollout left has to go on serving in its place.
+    judged = [assigned] if target.stranded else deployment.assignment.revisions
+    return all(one.replicas == wanted.get(one.revision, NO_SHARE).replicas for one in judged)

@@ -1,0 +1,173 @@
+"""The roll-out phase's part of an endpoint's record: which revisions are proven, and how a new one is getting on."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from inferfleet.model.api.status import CommandStatus
+from inferfleet.model.failure import Failure
+from inferfleet.model.state.accepted import HeldCanary
+from inferfleet.model.state.base import Stored
+
+Outcome = Literal["started", "completed", "failed", "superseded", "rolled_back"]
+
+
+class RolloutState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    SUPERSEDED = "superseded"
+
+
+class ClusterPhase(StrEnum):
+    WAITING = "waiting"
+    CANARY = "canary"
+    BAKING = "baking"
+    """The new revision goes to 100%, and serves there for the bake time."""
+    DONE = "done"
+
+
+class ClusterProgress(Stored):
+    region: str
+    phase: ClusterPhase = ClusterPhase.WAITING
+    wave: int = 0
+    """The number of its wave, from 1, once that has begun."""
+    no_baseline: bool = False
+    """Nothing served when its wave began, so the new revision started there at 100%."""
+    warm: bool = False
+    """It has the pods of the held canary that this rollout promotes."""
+    stranded: bool = False
+    """Its old revision cannot start again, so what an earlier rollout left is replaced instead of undone."""
+
+    @property
+    def in_wave(self) -> bool:
+        return self.phase in (ClusterPhase.CANARY, ClusterPhase.BAKING)
+
+    @property
+    def runs_revision(self) -> bool:
+        return self.warm or self.phase is not ClusterPhase.WAITING
+
+
+class StepRun(Stored):
+    """A step that a rollout has begun. Editing the item's steps does not take it back."""
+
+    number: int
+    """It counts through all waves, from 1."""
+    wave: int
+    weight: float
+    hold_seconds: float | None = None
+    """None stands for the installation's default."""
+    bake: bool = False
+    approval: Literal["required", "given"] | None = None
+
+
+class Rollout(Stored):
+    id: str
+    revision: str
+    state: RolloutState = RolloutState.RUNNING
+    clusters: dict[str, ClusterProgress] = Field(default_factory=dict)
+    steps: list[StepRun] = Field(default_factory=list)
+    held: bool = False
+    """The revision is to stay as a canary, and not to replace the stable one."""
+    canary: HeldCanary | None = None
+    """The canary that this rollout holds, or the one whose pods it promotes."""
+    skip_steps: bool = False
+    """There are no canary steps and no bake: each wave only has to become ready."""
+    reverts: str | None = None
+    """The revision that is rolled back, if this rollout returns to an earlier one."""
+    despite_outage: bool = False
+    """A person chose to go on, though the other regions do not serve."""
+    attempt: int = 0
+    """How many of its Step Functions executions have died."""
+    token: str | None = None
+    """The task token that its execution waits on until a step is due."""
+
+    @property
+    def active(self) -> bool:
+        return self.state in (RolloutState.RUNNING, RolloutState.PAUSED)
+
+    @property
+    def wave(self) -> list[str]:
+        return [cluster for cluster, progress in self.clusters.items() if progress.in_wave]
+
+    @property
+    def waves_begun(self) -> int:
+        return self.steps[-1].wave if self.steps else 0
+
+    @property
+    def step_number(self) -> int:
+        return self.steps[-1].number if self.steps else 0
+
+    @property
+    def step(self) -> StepRun | None:
+        """The step that is under way. There is none before the first wave or after the last."""
+        return self.steps[-1] if self.wave else None
+
+    @property
+    def steps_of_wave(self) -> list[StepRun]:
+        return [step for step in self.steps if step.wave == self.waves_begun]
+
+    def clusters_in(self, phase: ClusterPhase) -> list[str]:
+        return [cluster for cluster, progress in self.clusters.items() if progress.phase is phase]
+
+
+class Entry(Stored):
+    """A revision's line in the history."""
+
+    revision: str
+    image: str | None
+    at: str
+    by: str | None
+    request_id: str | None
+    outcome: Outcome = "started"
+    message: str = ""
+    evidence: dict[str, dict[str, float]] = Field(default_factory=dict)
+
+
+class Baseline(Stored):
+    """What one cluster runs, apart from a rollout's revision."""
+
+    stable: str
+    """What a failure goes back to."""
+    serving: str
+    """What serves while the cluster waits for its wave: `stable`, or a superseded revision that had finished there."""
+
+
+class Override(Stored):
+    """A command's choice of revision. It stands until the item's own revision changes."""
+
+    item_revision: str
+    revision: str
+    rollback: bool
+    """If this is false, the command promoted a held canary."""
+
+
+class Releases(Stored):
+    stable: str | None = None
+    """The last revision that was proven in every cluster, which is what a new cluster starts with."""
+    baselines: dict[str, Baseline] = Field(default_factory=dict)
+    """By cluster. One has none until a revision has served somewhere."""
+    rollout: Rollout | None = None
+    """The present or the last one."""
+    blocked: dict[str, Failure] = Field(default_factory=dict)
+    """The failed revisions that the item still asks for. They run again only after `retry`."""
+    override: Override | None = None
+    history: list[Entry] = Field(default_factory=list)
+    commands: list[str] = Field(default_factory=list)
+    """The ids of the latest commands, so that each runs once."""
+    answer: CommandStatus | None = None
+
+    @property
+    def active(self) -> Rollout | None:
+        return self.rollout if self.rollout and self.rollout.active else None
+
+    def outcome(self, revision: str | None) -> Outcome | None:
+        return next((entry.outcome for entry in self.history if entry.revision == revision), None)
+
+    @property
+    def previous_stable(self) -> str | None:
+        """What `rollback` returns to by default. A revision that failed or was rolled back is never that."""
+        proven = (entry.revision for entry in reversed(self.history) if entry.outcome == "completed")
+        return next((revision for revision in proven if revision != self.stable), None)
