@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from boto3.dynamodb.types import TypeDeserializer
 
+from inferfleet.adapters.store.items import Row
 from inferfleet.client import InferfleetError
 from inferfleet.model.api.item import KEY
 from inferfleet.model.base import Json, plain_text
@@ -25,6 +25,8 @@ DEEPEST, MOST_VALUES = 32, 200_000
 # In a pod, True, yes and 0644 mean what they do to kubectl, except where Kubernetes wants text.
 _KUBERNETES = re.compile(r"(^|\.)spec\.(pod_patch|template)\.")
 _TEXT = re.compile(r"\.(labels|annotations|nodeSelector|matchLabels|volumeAttributes)\.|\.(value|name|key)$|\]$")
+# DynamoDB keeps 38 digits, not counting the zeros that only place the decimal point, from 1E-130 to under 1E+126.
+_STORABLE_NUMBER = re.compile(r"-?((?=.{1,126}$)[0-9]{1,38}0*|[0-9]{1,18}\.[0-9]{1,20}|0\.0{0,129}[1-9][0-9]{0,19})")
 _PASTED_SPACE = "a no-break space, as web pages have, is not a space to YAML; type it again"
 _SLIPS = {
     "\t": "indent with spaces, not tabs",
@@ -51,7 +53,7 @@ class Document:
 
 def _number(text: str) -> Decimal | str:
     """A number only if it would be written back the same, so that 1.10 and 0755 stay as typed."""
-    faithful = re.fullmatch(r"-?([0-9]{1,38}|[0-9]{1,18}\.[0-9]{1,20})", text) and plain_text(Decimal(text)) == text
+    faithful = _STORABLE_NUMBER.fullmatch(text) and plain_text(Decimal(text)) == text
     return Decimal(text) if faithful else text
 
 
@@ -164,8 +166,8 @@ def _untyped(source: str, written: Any) -> Iterator[Json]:
             yield from _untyped(source, entry)
     elif isinstance(written.get(KEY), dict) and "S" in written[KEY]:
         try:
-            yield {name: TypeDeserializer().deserialize(value) for name, value in written.items()}
-        except (TypeError, AttributeError, ArithmeticError) as error:
+            yield Row(written).item
+        except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise InferfleetError(f"{source}: {KEY} is in DynamoDB's typed JSON, but not all the rest is") from error
     else:
         yield written

@@ -3,14 +3,15 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 import click
 
 from inferfleet.client.documents import plain, to_json, to_yaml
-from inferfleet.model.base import Json
+from inferfleet.model.base import Json, as_map
 
 _COLOURS = {
     **dict.fromkeys(("HEALTHY", "running", "completed"), "green"),
@@ -57,21 +58,19 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
-def _map(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
 def status_of(item: Json) -> Json:
-    return _map(item.get("status"))
+    return as_map(item.get("status"))
 
 
 def regions_of(item: Json) -> dict[str, Json]:
-    return {region: _map(one) for region, one in sorted(_map(item.get("region_status")).items())}
+    return {region: as_map(one) for region, one in sorted(as_map(item.get("region_status")).items())}
 
 
-def _ready(regions: Iterable[Json]) -> str:
-    counts = [(one.get("replicas_ready") or 0, one.get("replicas_desired") or 0) for one in regions]
-    return f"{sum(int(ready) for ready, _ in counts)}/{sum(int(desired) for _, desired in counts)}"
+def _ready(regions: Collection[Json]) -> str:
+    def total(field: str) -> int:
+        return sum(int(count) for one in regions if isinstance(count := one.get(field), int | Decimal))
+
+    return f"{total('replicas_ready')}/{total('replicas_desired')}"
 
 
 def fleet(items: list[Json]) -> str:
@@ -97,7 +96,8 @@ def headline(item: Json) -> str:
 
 def endpoint(item: Json) -> str:
     def canary(one: Json) -> str:
-        return "{revision} at {weight}%".format(**one["canary"]) if one.get("canary") else "-"
+        held = as_map(one.get("canary"))
+        return f"{held.get('revision')} at {held.get('weight')}%" if held else "-"
 
     rows = [
         (

@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
+from inferfleet.adapters.aws.wire_json import use_wire_json
 from inferfleet.adapters.store.items import Row, typed
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
@@ -101,16 +102,21 @@ class Remote:
     def aws(self, service: str, region: str | None = None) -> Any:
         return self._clients(service, region or self.regions[0])
 
+    @cached_property
+    def dynamodb(self) -> Any:
+        """The kind of client that `Items` and `Records` need. `aws("dynamodb")` is boto3's ordinary one."""
+        return use_wire_json(Clients(self.described["env"])("dynamodb", self.regions[0]))
+
     def put(self, item: Json) -> None:
-        self.aws("dynamodb").put_item(TableName=self.table, Item=typed(item))
+        self.dynamodb.put_item(TableName=self.table, Item=typed(item))
 
     def get(self, name: str) -> Json | None:
         key = {"endpoint_name": {"S": name}}
-        found = self.aws("dynamodb").get_item(TableName=self.table, Key=key, ConsistentRead=True).get("Item")
+        found = self.dynamodb.get_item(TableName=self.table, Key=key, ConsistentRead=True).get("Item")
         return Row(found).item if found else None
 
     def delete_row(self, name: str) -> None:
-        self.aws("dynamodb").delete_item(TableName=self.table, Key={"endpoint_name": {"S": name}})
+        self.dynamodb.delete_item(TableName=self.table, Key={"endpoint_name": {"S": name}})
 
     def complete(self, region: str, path: str, body: Json | None = None, **options: Any) -> urllib3.BaseHTTPResponse:
         url = f"{self.described['clusters'][region]['gateway_url']}{path}/v1/completions"

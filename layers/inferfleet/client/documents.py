@@ -20,7 +20,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | set):
         return [plain(part) for part in (sorted(value, key=str) if isinstance(value, set) else value)]
     if isinstance(value, Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
+        return round(value) if float(value).is_integer() else float(value)
     return value if value is None or isinstance(value, str | int | float) else base64.b64encode(bytes(value)).decode()
 
 

@@ -19,9 +19,10 @@ from inferfleet.adapters.store.records import Records
 from inferfleet.client.discovery import installation_of, only_installation
 from inferfleet.client.documents import as_printed
 from inferfleet.client.errors import ConcurrentEditError, InferfleetError, NotFoundError
+from inferfleet.client.state import state_reader
 from inferfleet.decide.render.admission import check
-from inferfleet.model.api.item import INTENT, KEY, MIRROR, desired_state
-from inferfleet.model.base import Json, storable
+from inferfleet.model.api.item import INTENT, KEY, MIRROR, as_note, desired_state, intent_of
+from inferfleet.model.base import Json, as_map, storable
 from inferfleet.model.resources import prefix
 
 ATTEMPTS = 8
@@ -34,11 +35,6 @@ class Written:
     endpoint_name: str
     result: Literal["created", "updated", "unchanged"]
     request_id: str
-
-
-def _intent(item: Json) -> Json:
-    state = desired_state(item)
-    return {name: item.get(name) for name in INTENT} | {"desired_state": "running" if state == "deploying" else state}
 
 
 class Client:
@@ -65,10 +61,10 @@ class Client:
 
     @cached_property
     def state(self) -> ControlState:
-        """For reading the history."""
+        """The state table, which holds the history and the events. Clients only read it."""
         if not (self._state_table or self.installation):
             raise InferfleetError("this needs the state table too; give --installation or --state-table")
-        return ControlState(Records(self._dynamodb, self._state_table or f"{prefix(self.installation or '')}-state"))
+        return state_reader(Records(self._dynamodb, self._state_table or f"{prefix(self.installation or '')}-state"))
 
     def find(self, name: str) -> Json | None:
         row = self._items.get(name) if name else None
@@ -96,7 +92,7 @@ class Client:
             raise ConcurrentEditError(f"someone else created {name} meanwhile; look at it, and apply again")
 
         def replace(present: Json) -> None:
-            if _intent(present) != _intent(first.item):
+            if intent_of(present) != intent_of(first.item):
                 raise ConcurrentEditError(f"someone else changed {name} meanwhile; look at it, and apply again")
             serving = {"desired_state": "running" if desired_state(present) == "running" else "deploying"}
             # What `get` printed of a set or of bytes is no change to them, and neither is a state since flipped.
@@ -155,14 +151,17 @@ class Client:
         """`abandon` names regions whose cluster is gone for good; whatever still runs there is left."""
 
         def change(item: Json) -> None:
-            known = item.get("region_status") or {}
+            known = as_map(item.get("region_status"))
             if unknown := [region for region in abandon if region not in known]:
                 raise InferfleetError(
                     f"{name} is not in {', '.join(unknown)}; it is in {', '.join(known) or 'no region'}"
                 )
             item["desired_state"] = "deleted"
             if abandon:
-                item["abandoned_regions"] = sorted({*item.get("abandoned_regions", ()), *abandon})
+                before = item.get("abandoned_regions")
+                item["abandoned_regions"] = sorted(
+                    {*map(str, before if isinstance(before, list | set) else ()), *abandon}
+                )
 
         return self.edit(name, change)
 
@@ -184,8 +183,7 @@ class Client:
         for item in self.watch(name, timeout):
             if item is None:
                 break
-            status = item.get("status")
-            if isinstance(status, dict) and str(status.get("request_id") or "") == str(item.get("request_id") or ""):
+            if status := current_status(item):
                 if on_change:
                     on_change(item)
                 if desired_state(item) != "deleted" and _is_over(item, status):
@@ -216,8 +214,14 @@ class Client:
         }
 
 
+def current_status(item: Json) -> Json:
+    """The item's status if it describes the last write, and otherwise an empty map."""
+    status = as_map(item.get("status"))
+    return status if as_note(status.get("request_id")) == as_note(item.get("request_id")) else {}
+
+
 def _is_over(item: Json, status: Json) -> bool:
     if status.get("state") != "DEPLOY_FAILED":
         return status.get("state") in ("HEALTHY", "STOPPED") or status.get("trigger") == "AUTOSCALING"
-    stopping = any(region.get("state") == "stopping" for region in item.get("region_status", {}).values())
-    return not stopping and (status.get("rollout") or {}).get("phase") != "rolling_back"
+    stopping = any(as_map(one).get("state") == "stopping" for one in as_map(item.get("region_status")).values())
+    return not stopping and as_map(status.get("rollout")).get("phase") != "rolling_back"

@@ -3,20 +3,13 @@
 from collections.abc import Callable
 from typing import get_args
 
-from inferfleet.client.endpoints import Client
+from inferfleet.client.endpoints import Client, current_status
 from inferfleet.client.errors import InferfleetError
 from inferfleet.model.api.item import desired_state
 from inferfleet.model.api.status import Phase, State
-from inferfleet.model.base import Json
+from inferfleet.model.base import Json, as_map
 
 CONDITIONS = ("done", "deleted", *(state.lower() for state in State), *get_args(Phase))
-
-
-def _current_status(item: Json) -> Json:
-    """Empty until it describes the last write."""
-    status = item.get("status")
-    current = isinstance(status, dict) and str(status.get("request_id") or "") == str(item.get("request_id") or "")
-    return item["status"] if current else {}
 
 
 def wait_for(
@@ -38,12 +31,12 @@ def wait_for(
     for item in client.watch(name, timeout):
         if item is None:
             break
-        status = _current_status(item)
+        status = current_status(item)
         if status and on_change:
             on_change(item)
         if not status or wanted == "deleted" or desired_state(item) == "deleted":
             continue
-        state, phase = str(status.get("state")).lower(), (status.get("rollout") or {}).get("phase")
+        state, phase = str(status.get("state")).lower(), as_map(status.get("rollout")).get("phase")
         if wanted in (state, phase) or (wanted == "done" and state in ("healthy", "stopped")):
             return item
         if state == "deploy_failed" and (wanted, phase) != ("rolled_back", "rolling_back"):

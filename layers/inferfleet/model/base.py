@@ -39,6 +39,11 @@ def plain_text(value: Any) -> Any:
     return value
 
 
+def as_map(value: Any) -> Json:
+    """Anyone can write an item, so a reader takes what should be a map, and is not, for an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
 def storable(value: Any) -> Any:
     """DynamoDB takes decimals where JSON has floats."""
     if isinstance(value, Mapping):

@@ -4,14 +4,10 @@ from decimal import Decimal
 from typing import Any
 
 from inferfleet.model.api.item import KEY
-from inferfleet.model.base import Json
+from inferfleet.model.base import Json, as_map
 from inferfleet.model.failure import clip
 
 LONGEST_ROW_MESSAGE = 300
-
-
-def _map(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
 
 
 def _list(value: Any) -> list[Any]:
@@ -31,28 +27,28 @@ def _number(value: Any) -> float | None:
 
 
 def _picked(source: Any, texts: tuple[str, ...], numbers: tuple[str, ...] = ()) -> Json:
-    fields = _map(source)
+    fields = as_map(source)
     return {name: _text(fields.get(name)) for name in texts} | {name: _number(fields.get(name)) for name in numbers}
 
 
 def _cell(region: str, status: Any) -> Json:
-    canary = _map(_map(status).get("canary"))
+    canary = as_map(as_map(status).get("canary"))
     return {
         "region": region,
         **_picked(status, ("state",), ("replicas_ready", "replicas_desired", "cost_per_hour")),
         # Status leaves out a count of 0. The terse form, which has no `region`, leaves out any.
-        "gpus": _number(_map(status).get("gpus", Decimal(0) if "region" in _map(status) else None)),
+        "gpus": _number(as_map(status).get("gpus", Decimal(0) if "region" in as_map(status) else None)),
         "canary": _picked(canary, ("revision", "analysis"), ("weight", "replicas_ready")) if canary else None,
-        "drifted": bool(_map(status).get("drift")),
+        "drifted": bool(as_map(status).get("drift")),
     }
 
 
 def _regions(item: Json) -> list[tuple[str, Any]]:
-    return sorted(_map(item.get("region_status")).items())
+    return sorted(as_map(item.get("region_status")).items())
 
 
 def row(item: Json) -> Json:
-    status = _map(item.get("status"))
+    status = as_map(item.get("status"))
     return {
         "name": item[KEY],
         "state": _text(status.get("state")) or "PENDING",
@@ -64,25 +60,25 @@ def row(item: Json) -> Json:
 def _region(region: str, status: Any) -> Json:
     texts = _picked(status, ("revision", "error", "endpoint_url", "scaling", "weights"))
     return (
-        _cell(region, status) | texts | {name: _texts(_map(status).get(name)) for name in ("instance_types", "drift")}
+        _cell(region, status) | texts | {name: _texts(as_map(status).get(name)) for name in ("instance_types", "drift")}
     )
 
 
 def _placement(choice: Any) -> Json:
     return _picked(choice, ("region", "reason"), ("cost_per_hour",)) | {
-        "chosen": _map(choice).get("chosen") is True,
-        "instance_types": _texts(_map(choice).get("instance_types")),
+        "chosen": as_map(choice).get("chosen") is True,
+        "instance_types": _texts(as_map(choice).get("instance_types")),
     }
 
 
 def detail(item: Json) -> Json:
-    status = _map(item.get("status"))
-    rollout, failure = _map(status.get("rollout")), _map(status.get("failure"))
+    status = as_map(item.get("status"))
+    rollout, failure = as_map(status.get("rollout")), as_map(status.get("failure"))
     return {
         **row(item),
         **_picked(item, ("updated_at", "updated_by")),
         **_picked(status, ("message", "revision")),
-        "image": _text(_map(item.get("spec")).get("image")),
+        "image": _text(as_map(item.get("spec")).get("image")),
         "failure": _picked(failure, ("code", "stage")) if failure else None,
         "rollout": _picked(rollout, ("revision", "phase", "message"), ("step", "weight")) if rollout else None,
         "regions": [_region(region, one) for region, one in _regions(item)],

@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 from inferfleet.model import kinds
+from inferfleet_sandbox.remote import until
 from tests.e2e.harness import EU, US, V1, V2
 
 
@@ -49,6 +50,21 @@ def test_stopped_and_deleted_are_obeyed_on_an_invalid_item(fleet):
     endpoint.write({"replicas": "many"}, desired_state="stopped").until(lambda _, r: r[US]["state"] == "stopped")
     assert endpoint.pods() == []
     endpoint.write(desired_state="Deleted").is_gone()
+    assert endpoint.leftovers() == []
+
+
+def test_foreign_values_are_left_alone_and_do_not_keep_an_endpoint_from_being_stopped_or_deleted(fleet):
+    foreign = {"created_by": b"\xff\x00", "checksums": {b"\x01", b"\x02"}, "budget": Decimal("1" + "0" * 100)}
+    endpoint = fleet.endpoint(gpu_count=0).write(**foreign)
+    endpoint.reaches("HEALTHY")
+    refused = endpoint.write({"env": {"TOKEN": b"\xff"}}).reaches("DEPLOY_FAILED")
+    assert "spec.env.TOKEN: must be text" in refused["status"]["message"]
+    fleet.cli("stop", endpoint.name)
+    until(lambda: endpoint.stored()["region_status"][US]["state"] == "stopped")
+    assert endpoint.pods() == []
+    assert endpoint.stored().items() >= foreign.items()
+    fleet.put(endpoint.item | {"desired_state": "deleted", "request_id": b"\xfe"})
+    endpoint.is_gone()
     assert endpoint.leftovers() == []
 
 

@@ -1,3 +1,4 @@
+import base64
 import random
 
 import pytest
@@ -35,7 +36,8 @@ def test_a_full_series_of_a_busy_endpoint_takes_under_two_kilobytes():
     for look in range(MOST_POINTS * 64):
         series = extend(series, 1.8e9 + 10.03 * look, 50, interval(), interval())
     evidence = Evidence(verdict=Fleet().look(), started_at=0)
-    empty, full = (len(pack("", "", evidence.model_copy(update={"series": s}))["body"]["B"]) for s in (series[:1], series))
+    rows = (pack("", "", evidence.model_copy(update={"series": part})) for part in (series[:1], series))
+    empty, full = (len(base64.b64decode(row["body"]["B"])) for row in rows)
     assert len(series) == MOST_POINTS
     assert full - empty < 2048
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import boto3
 
+from inferfleet.adapters.aws.clients import client
 from inferfleet.adapters.store.items import typed
 from inferfleet.adapters.store.records import Records
 from inferfleet.decide.cluster.analysis import Evidence
@@ -25,7 +26,7 @@ STEPS = [{"weight": 25}, {"weight": 50, "approve": True}]
 
 class Account:
     def __init__(self):
-        self.dynamodb = boto3.client("dynamodb")
+        self.dynamodb = client(boto3.Session(), "dynamodb", None)
         self.records = Records(self.dynamodb, STATE)
         for table, keys in ((ENDPOINTS, ["endpoint_name"]), (STATE, ["pk", "sk"])):
             self.dynamodb.create_table(

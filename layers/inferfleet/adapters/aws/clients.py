@@ -11,6 +11,8 @@ from botocore.credentials import AssumeRoleCredentialFetcher, CredentialProvider
 from botocore.exceptions import ClientError
 from botocore.session import get_session
 
+from inferfleet.adapters.aws.wire_json import use_wire_json
+
 PATIENT = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "max_attempts": 5})
 # For calls to another region whose loss the sweeps repair. The second try is for a connection that went stale.
 HASTY = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standard", "total_max_attempts": 2})
@@ -18,7 +20,9 @@ _SHARED = Config(max_pool_connections=32, tcp_keepalive=True, parameter_validati
 
 
 def client(session: boto3.Session, service: str, region: str | None, config: Config = PATIENT) -> Any:
-    return session.client(service, region_name=region, config=_SHARED.merge(config))
+    """A DynamoDB client takes and gives binary values as base64 text."""
+    made = session.client(service, region_name=region, config=_SHARED.merge(config))
+    return use_wire_json(made) if service == "dynamodb" else made
 
 
 def clients_of(session: boto3.Session) -> Callable[[str, str], Any]:

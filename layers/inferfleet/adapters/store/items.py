@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from boto3.dynamodb.types import TypeDeserializer, TypeSerializer
 from botocore.exceptions import ClientError
 
 from inferfleet.adapters.aws.clients import error_code
+from inferfleet.adapters.store.attributes import from_attribute, to_attribute
 from inferfleet.model.api.item import INTENT, KEY
-from inferfleet.model.base import Json, storable
+from inferfleet.model.base import Json
 
 _USERS = (*INTENT, "request_id", "updated_at")
 
@@ -20,7 +20,7 @@ class ItemTooLargeError(Exception):
 
 
 def typed(item: Mapping[str, Any]) -> Json:
-    return {name: TypeSerializer().serialize(storable(value)) for name, value in item.items()}
+    return {name: to_attribute(value) for name, value in item.items()}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Row:
 
     @cached_property
     def item(self) -> Json:
-        return {name: TypeDeserializer().deserialize(value) for name, value in self.typed.items()}
+        return {name: from_attribute(value) for name, value in self.typed.items()}
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@
 import lzma
 import random
 import time
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from inferfleet.model.state.migrations import FROM_FORMAT_1
 
 BATCH_GET_LIMIT = 100
 # A revision repeats its env in each cluster's rendering, further apart than zlib looks.
-_FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 1 << 18}]
+_LARGEST_DICTIONARY, _SMALLEST_DICTIONARY = 1 << 18, 1 << 12
 
 Key = tuple[str, str]
 M = TypeVar("M", bound=BaseModel)
@@ -29,8 +30,18 @@ def key(partition: str, name: str) -> Json:
     return {"pk": {"S": partition}, "sk": {"S": name}}
 
 
+def _filters(size: int) -> list[Json]:
+    """Setting up a large dictionary costs more than compressing a small record, and a reader's may be larger."""
+    dictionary = min(max(size, _SMALLEST_DICTIONARY), _LARGEST_DICTIONARY)
+    return [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": dictionary}]
+
+
+_READING = _filters(_LARGEST_DICTIONARY)
+
+
 def pack(partition: str, name: str, record: BaseModel, **numbers: float) -> Json:
-    body = lzma.compress(record.model_dump_json(exclude_defaults=True).encode(), lzma.FORMAT_RAW, filters=_FILTERS)
+    text = record.model_dump_json(exclude_defaults=True).encode()
+    body = b2a_base64(lzma.compress(text, lzma.FORMAT_RAW, filters=_filters(len(text))), newline=False).decode()
     extra = {attribute: {"N": str(number)} for attribute, number in numbers.items()}
     return {**key(partition, name), "format": {"N": str(FORMAT)}, "body": {"B": body}, **extra}
 
@@ -43,7 +54,7 @@ def unpack(model: type[M], row: Json) -> M:
     name = f"{row['pk']['S']}/{row['sk']['S']}"
     if format_of(row) > FORMAT:
         raise NewerRecordError(f"the record {name} has format {format_of(row)}")
-    body = lzma.decompress(row["body"]["B"], lzma.FORMAT_RAW, filters=_FILTERS)
+    body = lzma.decompress(a2b_base64(row["body"]["B"]), lzma.FORMAT_RAW, filters=_READING)
     if format_of(row) == 1 and (migrate := FROM_FORMAT_1.get(model.__name__)):
         body = to_json(migrate(from_json(body)))
     try:

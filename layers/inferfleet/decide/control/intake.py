@@ -13,12 +13,11 @@ from inferfleet.decide.control.revisions import configure, register
 from inferfleet.decide.control.world import World
 from inferfleet.decide.render.admission import admit
 from inferfleet.decide.render.pod import merge
-from inferfleet.model.api.item import INTENT, MIRROR, NAME, PATH_ROOT, Item, desired_state
+from inferfleet.model.api.item import INTENT, MIRROR, NAME, PATH_ROOT, Item, as_note, desired_state
 from inferfleet.model.api.settings import Gateway
 from inferfleet.model.api.spec import REPLACE_FIELDS, Spec
 from inferfleet.model.api.status import RegionStatus, Status
-from inferfleet.model.base import is_blank, plain_text
-from inferfleet.model.failure import Code, FailureError, clip
+from inferfleet.model.failure import Code, FailureError
 from inferfleet.model.names import digest
 from inferfleet.model.state.assignment import Assignment
 from inferfleet.model.state.endpoint import RETENTION_SECONDS, ClusterDeployment, Endpoint, Held, Intent, Tombstone
@@ -84,7 +83,7 @@ def _placed_before(name: str, raw: Raw) -> list[str]:
 
 
 def _note(value: Any) -> str | None:
-    return None if is_blank(value) else clip(str(plain_text(value)))
+    return as_note(value)
 
 
 def new_site(endpoint: Endpoint, world: World) -> ClusterDeployment:

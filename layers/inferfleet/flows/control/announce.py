@@ -1,6 +1,5 @@
 """Takes stored events to the event bus, at least once and in each endpoint's order."""
 
-import base64
 import json
 from typing import Any
 
@@ -26,7 +25,7 @@ def announce(events: Any, resources: Resources, records: list[Json]) -> Json:
     counted: list[tuple[Metric, float]] = []
     for record in records:
         image = record["dynamodb"]["NewImage"]
-        batch = unpack(EventBatch, image | {"body": {"B": base64.b64decode(image["body"]["B"])}})
+        batch = unpack(EventBatch, image)
         for index, event in enumerate(batch.events):
             logger.info("announced", endpoint=batch.endpoint, request_id=batch.request_id, event=event.type)
             if metric := _COUNTED.get((event.type, event.detail.get("phase"))):

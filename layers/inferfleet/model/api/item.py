@@ -11,7 +11,20 @@ from inferfleet.model.api.pod import Labels
 from inferfleet.model.api.rollout import RolloutPolicy
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.spec import Spec
-from inferfleet.model.base import AnyCase, Label, Region, SetOrList, Text, Word, Written, is_blank, nearest
+from inferfleet.model.base import (
+    AnyCase,
+    Json,
+    Label,
+    Region,
+    SetOrList,
+    Text,
+    Word,
+    Written,
+    is_blank,
+    nearest,
+    plain_text,
+)
+from inferfleet.model.failure import clip
 from inferfleet.model.names import REVISION_SUFFIX, is_reserved
 
 KEY = "endpoint_name"
@@ -128,3 +141,24 @@ def desired_state(raw: Mapping[str, Any]) -> str:
     """The state that an item asks for, however invalid the rest of it is."""
     state = raw.get("desired_state")
     return "deploying" if is_blank(state) else str(state).strip().lower()
+
+
+def intent_of(raw: Mapping[str, Any]) -> Json:
+    """The attributes that decide what is deployed. Our own flip from `deploying` to `running` does not change them."""
+    state = desired_state(raw)
+    return {name: raw.get(name) for name in INTENT} | {"desired_state": "running" if state == "deploying" else state}
+
+
+def as_note(value: Any) -> str | None:
+    """An attribute such as `request_id` or `created_by` as status echoes it, whatever its type."""
+    return None if is_blank(value) else clip(_spelled(value))
+
+
+def _spelled(value: Any) -> str:
+    """Sets and maps are sorted, because every process and every read must give the same text."""
+    if isinstance(value, dict):
+        value = {f"{key}={_spelled(part)}" for key, part in value.items()}
+    if isinstance(value, list | set):
+        parts = [_spelled(part) for part in value]
+        return ", ".join(sorted(parts) if isinstance(value, set) else parts)
+    return str(plain_text(value))

@@ -117,7 +117,7 @@ class Volume(Written):
 
 
 def as_json(value: Any) -> Any:
-    """DynamoDB's decimals and sets as JSON has them."""
+    """Converts DynamoDB's decimals and sets to JSON's numbers and lists."""
     if isinstance(value, dict):
         return {str(key): as_json(part) for key, part in value.items()}
     if isinstance(value, list | set):
