@@ -77,6 +77,7 @@ def _issue(site: ClusterDeployment, before: Assignment | None, floor: int, world
     """Generations are milliseconds, so that they go on rising when the state table is lost."""
     assignment = site.assignment
     assignment.generation = max(assignment.generation + 1, floor + 1, int(world.now * 1000))
+    assignment.start_by = world.now + 300
     issued = [*assignment.issued, assignment.generation]
     assignment.issued = issued if len(issued) <= 2 * ISSUED_KEPT else issued[:ISSUED_KEPT] + issued[-ISSUED_KEPT:]
     site.first_generation = site.first_generation or assignment.generation
