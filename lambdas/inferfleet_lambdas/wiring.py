@@ -54,19 +54,19 @@ def control() -> Control:
 def cluster_context() -> ClusterContext:
     names, session, region = resources(), boto3.Session(), os.environ["AWS_REGION"]
     settings = names.settings
-    at_home = session
-    if settings.account_of(region) != settings.account:
-        at_home = assuming(session, names.arn("iam", f"role/{names.home_role(region)}"))
+    at_home, cluster_id = session, settings.cluster_in[region]
+    if settings.account_of(cluster_id) != settings.account:
+        at_home = assuming(session, names.arn("iam", f"role/{names.home_role(cluster_id)}"))
     records = Records(client(at_home, "dynamodb", settings.home_region), names.state_table)
     start_survey = _starter(session, region, "survey")
     return ClusterContext(
         settings=settings,
-        region=region,
-        kube=Kube(Eks(session, region, settings.clusters[region])),
-        state=ClusterState(records, region),
-        lease=Lease(records, region),
-        queue=Queue(session, names, region),
+        cluster_id=cluster_id,
+        kube=Kube(Eks(session, region, settings.clusters[cluster_id])),
+        state=ClusterState(records, cluster_id),
+        lease=Lease(records, cluster_id),
+        queue=Queue(session, names, cluster_id),
         aws=clients_of(session),
         start_survey=partial(start_survey, {}),
-        pass_to_survey=lambda errand: start_survey({"errand": errand}),
+        pass_to_survey=lambda request_id: start_survey({"request": request_id}),
     )

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from inferfleet.decide.cluster.analysis.exposition import Timed
+from inferfleet.decide.cluster.analysis.counters import Timed
 from inferfleet.decide.cluster.analysis.meter import Interval
 
 Floats = NDArray[np.float64]

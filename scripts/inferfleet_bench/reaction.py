@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from inferfleet.adapters.kubernetes.kube import Kube
-from inferfleet.decide.cluster.objects.desired import Objects
 from inferfleet.model import kinds
+from inferfleet.model.kinds import Objects
 from inferfleet.model.names import INSTANCE
 from inferfleet_bench import rig
 from inferfleet_sandbox.control import DEFAULT_REGIONS

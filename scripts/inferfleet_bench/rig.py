@@ -10,10 +10,11 @@ from typing import Any
 from inferfleet.adapters.aws.eks import Access
 from inferfleet.adapters.kubernetes.kube import Kube
 from inferfleet.adapters.store.records import key
-from inferfleet.decide.cluster.objects.desired import Objects, desired_objects
+from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.control.preview import preview
 from inferfleet.decide.control.world import World
 from inferfleet.model.base import Json
+from inferfleet.model.kinds import Objects
 from inferfleet.model.resources import Partition, Resources
 from inferfleet.model.state.cluster import ClusterRecord
 from inferfleet.model.state.endpoint import Endpoint, Reservations, Revision

@@ -33,16 +33,19 @@ class Metrics:
     """Where an engine counts its work. Finished requests are `succeeded` plus `failed`."""
 
     prefix: str
-    """Tells this engine's metrics from another's."""
+    """This tells the engine's metrics from another's."""
     succeeded: tuple[Series, ...]
-    """The first that the release has."""
+    """The first of these that the release has is taken."""
     failed: tuple[Series, ...]
     """One failure may show in several of these, so the one that grew most is taken."""
-    in_flight: tuple[Series, ...]
+    running: str | None
+    waiting: str
     latency: Duration
     first_token: Duration | None = None
+    kv_cache: tuple[str, ...] = ()
+    """The share of the cache in use, from 0 to 1, is the first of these that the release has."""
     port: int | None = None
-    """None: the serving port."""
+    """The port of /metrics, if that is not the serving port."""
     starts_empty: bool = False
     """It exports nothing until its first request."""
 
@@ -54,15 +57,15 @@ _NOT_A_READ = r"(?!(GET|HEAD|OPTIONS)$).*"
 @dataclass(frozen=True)
 class Engine:
     image: str
-    """Searched for in the image's repository."""
+    """A pattern that is searched for in the image's repository."""
     port: int = 8000
     health_path: str = "/health"
     launcher: tuple[str, ...] = ()
     """The command, for an image whose entrypoint does not start the server."""
     flags: dict[str, str | None] = field(default_factory=dict)
-    """Always passed; None marks a flag that takes no value."""
+    """These are always passed. None marks a flag that takes no value."""
     port_flags: tuple[str, ...] = ()
-    """The flag that we pass, then its other spellings. Likewise below."""
+    """The flag that we pass, then its other spellings. The other `_flags` follow the same rule."""
     model_flags: tuple[str, ...] = ()
     parallel_flags: tuple[str, ...] = ()
     other_parallel_flags: tuple[str, ...] = ()
@@ -70,15 +73,15 @@ class Engine:
     ongoing_flags: tuple[str, ...] = ()
     queued_flags: tuple[str, ...] = ()
     gang_flags: dict[str, str] = field(default_factory=dict)
-    """For every pod of a gang; `{size}` is its size."""
+    """Every pod of a gang gets these, with `{size}` replaced by the gang's size."""
     worker_flags: tuple[str, ...] = ()
     pipeline_flag: str | None = None
     """A gang's pods are this flag's stages; without one, tensor parallelism spans them."""
     s3_flags: dict[str, str] | None = None
-    """What loading from S3 takes; None if the engine cannot."""
+    """The flags for loading from S3, or None if the engine cannot."""
     loads_hub: bool = True
     name_flags: tuple[str, ...] = ()
-    """What clients call the model, which would otherwise be its local path."""
+    """These set what clients call the model, which would otherwise be its local path."""
     weight_files: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     port_env: str | None = None
@@ -92,7 +95,7 @@ class Engine:
     metrics: Metrics | None = None
 
 
-# Above an AWS load balancer's longest idle timeout. One that reuses a connection as the engine closes it answers 502.
+# This is above an AWS load balancer's longest idle timeout, since it answers 502 if the engine closes first.
 _KEEP_ALIVE = "4100"
 ENGINES: dict[Framework, Engine] = {
     "triton": Engine(
@@ -109,7 +112,9 @@ ENGINES: dict[Framework, Engine] = {
             prefix="nv_inference_",
             succeeded=(Series("nv_inference_request_success"),),
             failed=(Series("nv_inference_request_failure", {"reason": r"(?!CANCELED$).*"}),),
-            in_flight=(Series("nv_inference_pending_request_count"),),
+            # Triton counts a request only until a backend starts on it.
+            running=None,
+            waiting="nv_inference_pending_request_count",
             latency=Duration("nv_inference_request_duration_us", "nv_inference_request_success", 1e-6),
             first_token=_histogram("nv_inference_first_response_histogram_ms", 1e-3),
             port=8002,
@@ -142,7 +147,9 @@ ENGINES: dict[Framework, Engine] = {
                 Series("sglang:num_requests_total"),
             ),
             failed=(Series("sglang:http_responses_total", {"status_code": "5..", "method": _NOT_A_READ}),),
-            in_flight=(Series("sglang:num_running_reqs"), Series("sglang:num_queue_reqs")),
+            running="sglang:num_running_reqs",
+            waiting="sglang:num_queue_reqs",
+            kv_cache=("sglang:token_usage",),
             latency=_histogram("sglang:e2e_request_latency_seconds"),
             first_token=_histogram("sglang:time_to_first_token_seconds"),
         ),
@@ -178,7 +185,9 @@ ENGINES: dict[Framework, Engine] = {
                     {"status": "5..", "method": _NOT_A_READ, "handler": r"(?!/(health|ping|metrics)$).*"},
                 ),
             ),
-            in_flight=(Series("vllm:num_requests_running"), Series("vllm:num_requests_waiting")),
+            running="vllm:num_requests_running",
+            waiting="vllm:num_requests_waiting",
+            kv_cache=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
             latency=_histogram("vllm:e2e_request_latency_seconds"),
             first_token=_histogram("vllm:time_to_first_token_seconds"),
         ),
@@ -194,7 +203,8 @@ ENGINES: dict[Framework, Engine] = {
             prefix="tgi_",
             succeeded=(Series("tgi_request_success"),),
             failed=(Series("tgi_request_failure", {"err": r"(?!(validation|dropped)$).*"}),),
-            in_flight=(Series("tgi_batch_current_size"), Series("tgi_queue_size")),
+            running="tgi_batch_current_size",
+            waiting="tgi_queue_size",
             latency=_histogram("tgi_request_duration"),
             starts_empty=True,
         ),
@@ -207,6 +217,11 @@ ENGINES: dict[Framework, Engine] = {
     ),
     "generic": Engine(image=r"", port_env="PORT"),
 }
+
+
+def metrics_port(framework: Framework, serving_port: int) -> int:
+    metrics = ENGINES[framework].metrics
+    return (metrics and metrics.port) or serving_port
 
 
 def framework_of(repository: str) -> Framework:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inferfleet.model.api.settings import Cluster
+from inferfleet.model.base import Json
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,12 @@ class Kind:
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
 
+    @property
+    def header(self) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name}
+
     def path(self, namespace: str) -> str:
-        """With no namespace: a kind that has none, or all namespaces."""
+        """An empty namespace means all of them, or a kind that has none."""
         within = f"/namespaces/{namespace}" if namespace else ""
         return f"/{'apis' if self.group else 'api'}/{self.api_version}{within}/{self.plural}"
 
@@ -32,12 +36,16 @@ class Ref(NamedTuple):
         return f"{self.kind.name} {self.namespace}/{self.name}"
 
 
+Objects = dict[Ref, Json]
+
 DEPLOYMENT = Kind("Deployment", "apps", "v1", "deployments")
 SERVICE = Kind("Service", "", "v1", "services")
 BUDGET = Kind("PodDisruptionBudget", "policy", "v1", "poddisruptionbudgets")
 ROUTE = Kind("HTTPRoute", "gateway.networking.k8s.io", "v1", "httproutes")
 GRANT = Kind("ReferenceGrant", "gateway.networking.k8s.io", "v1beta1", "referencegrants")
 TARGET_GROUP = Kind("TargetGroupConfiguration", "gateway.k8s.aws", "v1", "targetgroupconfigurations")
+GATEWAY_CLASS = Kind("GatewayClass", ROUTE.group, "v1", "gatewayclasses")
+LOAD_BALANCER = Kind("LoadBalancerConfiguration", "gateway.k8s.aws", TARGET_GROUP.version, "loadbalancerconfigurations")
 BINDING = Kind("TargetGroupBinding", "elbv2.k8s.aws", "v1beta1", "targetgroupbindings")
 GANG = Kind("LeaderWorkerSet", "leaderworkerset.x-k8s.io", "v1", "leaderworkersets")
 CONFIG_MAP = Kind("ConfigMap", "", "v1", "configmaps")
@@ -51,9 +59,3 @@ EVENT = Kind("Event", "", "v1", "events")
 WORKLOADS = (DEPLOYMENT, GANG)
 # A cluster may well lack these, and then simply has none.
 OPTIONAL = (GANG,)
-
-
-def rendered_kinds(cluster: Cluster) -> list[Kind]:
-    """The kinds that we own in this cluster."""
-    routing = [ROUTE, GRANT] if cluster.gateways else []
-    return [*WORKLOADS, SERVICE, BUDGET, CONFIG_MAP, JOB, *routing, *([TARGET_GROUP] if cluster.has_alb else [])]

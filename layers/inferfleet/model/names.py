@@ -12,9 +12,11 @@ INSTALLATION = "inferfleet.io/installation"
 REVISION = "inferfleet.io/revision"
 GENERATION = "inferfleet.io/generation"
 RENDERING = "inferfleet.io/rendering"
-SLOT = "inferfleet.io/slot"
+ASSIGNED = "inferfleet.io/slot"
+SOURCE = "inferfleet.io/source"
+SCALED = "inferfleet.io/scaled"
 CAPACITY = "inferfleet.io/capacity"
-# On every pod that takes requests, which a gang's workers do not.
+# This label is on every pod that takes requests, which a gang's workers do not.
 SERVES = "inferfleet.io/serves"
 GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"

@@ -46,7 +46,7 @@ EDITS = [
     (SERVICE, put("/spec/selector/tier", "x"), "spec.selector", "changed"),
     (SERVICE, put("/spec/ports/-", {"name": "x", "port": 9}), "spec.ports[9]", "added"),
     (SERVICE, put("/spec/type", "NodePort"), "spec.type", "added"),
-    (BUDGET, put("/spec/maxUnavailable", 0), "spec.maxUnavailable", "changed"),
+    (BUDGET, put("/spec/minAvailable", 0), "spec.minAvailable", "changed"),
     (ROUTE, put("/spec/rules/0/backendRefs/-", BACKEND), "spec.rules", "changed"),
     (ROUTE, put("/spec/hostnames", ["example.com"]), "spec.hostnames", "added"),
 ]
@@ -148,7 +148,7 @@ def test_report_and_ignore_leave_things_alone_also_when_the_item_changes(fleet):
 def test_a_controller_that_keeps_fighting_is_backed_off_from(fleet):
     endpoint = fleet.serving()
     name = name_of(endpoint, BUDGET)
-    fight = lambda: fleet.clusters[US].patch(BUDGET, name, {"spec": {"maxUnavailable": 2}}, manager="rival")  # noqa: E731
+    fight = lambda: fleet.clusters[US].patch(BUDGET, name, {"spec": {"minAvailable": 2}}, manager="rival")  # noqa: E731
     with fleet.bus() as sent, repeating([fight], 0.3):
         item = endpoint.until(lambda status, _: "backing off" in status["message"])
         assert "rival keeps undoing repairs" in item["region_status"][US]["drift"][0]
@@ -156,7 +156,7 @@ def test_a_controller_that_keeps_fighting_is_backed_off_from(fleet):
         version = endpoint.objects(BUDGET)[0]["metadata"]["generation"]
         fleet.sweeps_pass(0)
         assert endpoint.objects(BUDGET)[0]["metadata"]["generation"] == version
-    until(lambda: endpoint.objects(BUDGET)[0]["spec"]["maxUnavailable"] == 1)
+    until(lambda: endpoint.objects(BUDGET)[0]["spec"]["minAvailable"] == 1)
 
 
 def test_repair_during_a_rollout_restores_its_present_step(fleet):

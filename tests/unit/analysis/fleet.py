@@ -102,7 +102,7 @@ class Fleet:
         self.scraped: list[tuple[str, int]] = []
         self._random = random.Random(seed)
         self._settings = settings(**installed or {})
-        self._examiner = CanaryAnalyzer(self._settings, REGION, self._scrape)
+        self._analyzer = CanaryAnalyzer(self._settings, REGION, self._scrape)
 
     def _scrape(self, namespace: str, name: str, port: int) -> str:
         self.scraped.append((name, port))
@@ -118,7 +118,7 @@ class Fleet:
             for revision, pods in (("new", self.canary), ("old", self.stable))
         }
         previous = Evidence.model_validate_json(self.stored) if self.stored else None
-        evidence = self._examiner.examine(self.analysis_run, arms, previous, self.now)
+        evidence = self._analyzer.analyze(self.analysis_run, arms, previous, self.now)
         self.stored = evidence.model_dump_json()
         return evidence.verdict
 

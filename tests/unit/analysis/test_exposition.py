@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferfleet.decide.cluster.analysis.exposition import Counters, Timed, counters_in
+from inferfleet.decide.cluster.analysis.counters import Counters, Timed, counters_in
 
 VLLM = """\
 # TYPE vllm:request_success_total counter

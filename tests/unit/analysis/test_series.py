@@ -4,7 +4,7 @@ import pytest
 
 from inferfleet.adapters.store.records import pack
 from inferfleet.decide.cluster.analysis import Evidence
-from inferfleet.decide.cluster.analysis.exposition import Timed
+from inferfleet.decide.cluster.analysis.counters import Timed
 from inferfleet.decide.cluster.analysis.meter import Interval
 from inferfleet.decide.cluster.analysis.series import MOST_POINTS, extend
 from tests.unit.analysis.fleet import Fleet
@@ -35,7 +35,9 @@ def test_a_full_series_of_a_busy_endpoint_takes_under_two_kilobytes():
     for look in range(MOST_POINTS * 64):
         series = extend(series, 1.8e9 + 10.03 * look, 50, interval(), interval())
     evidence = Evidence(verdict=Fleet().look(), started_at=0)
-    empty, full = (len(pack("", "", evidence.model_copy(update={"series": s}))["body"]["B"]) for s in (series[:1], series))
+    empty, full = (
+        len(pack("", "", evidence.model_copy(update={"series": s}))["body"]["B"]) for s in (series[:1], series)
+    )
     assert len(series) == MOST_POINTS
     assert full - empty < 2048
 

@@ -63,7 +63,10 @@ def test_use_is_a_percentage_of_requests():
 
 
 def test_a_reading_says_how_many_replicas_gave_it():
-    assert summed([{"cpu": 1, "memory": 5}, {"cpu": 2}, {}]) == {"cpu": Reading(3, 2), "memory": Reading(5, 1)}
+    assert summed([{"cpu": 1, "memory": 5}, {"cpu": 2}, {}]) == {
+        "cpu": Reading(3, 2, (1, 2)),
+        "memory": Reading(5, 1, (5,)),
+    }
 
 
 def test_messages_in_flight_count():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferfleet.decide.cluster.autoscaler.readings import Reading
+from inferfleet.decide.cluster.autoscaler.readings import Reading, summed
 from inferfleet.decide.cluster.autoscaler.scaling import scale
 from inferfleet.model.api.autoscaling import Autoscaling
 from inferfleet.model.state.scaling import Scaling
@@ -117,7 +117,7 @@ def test_bounds_apply_at_once_even_with_no_metrics():
 def test_a_queue_fed_endpoint_sleeps_and_wakes():
     endpoint, idle = Endpoint(2, [JOBS, {"type": "cpu"}], min_replicas=0), {"cpu": 3}
     assert endpoint.run(900, queue=1, **idle) == endpoint.run(300, queue=0, **idle) == 1
-    assert endpoint.run(60, queue=0, **idle) == endpoint.run(600) == endpoint.run(600, queue=0) == 0
+    assert endpoint.run(60, queue=0, **idle) == endpoint.run(600, queue=0) == 0
     assert endpoint.state.held is None
     assert endpoint.run(10, queue=12) == 3
     assert endpoint.state.reason.startswith("woken")
@@ -129,3 +129,40 @@ def test_an_unreadable_queue_keeps_the_last_replica():
 
 def test_an_empty_engine_queue_gives_up_one_replica_per_delay():
     assert Endpoint(8, [{"type": "queued_requests"}]).run(700, queued_requests=0) == 6
+
+
+def pods_report(endpoint, seconds, kind, each):
+    """Every ready pod reports, also those that run beyond the count."""
+    for _ in range(seconds // 10):
+        endpoint.now += 10
+        values = each(endpoint.state.count)
+        readings = summed({kind: value} for value in values)
+        endpoint.state = scale(endpoint.policy, endpoint.state, readings, len(values), endpoint.state.count, endpoint.now)
+    return endpoint.state.count
+
+
+@pytest.mark.parametrize("kind", ["memory", "cpu"])
+@pytest.mark.parametrize("extra", [1, 3])
+def test_pods_beyond_the_count_are_no_load(kind, extra):
+    endpoint = Endpoint(2, [{"type": kind, "target": 60}], min_replicas=2)
+    assert pods_report(endpoint, 900, kind, lambda count: [55] * (count + extra)) == 2
+
+
+def test_an_idle_canary_does_not_hide_the_load_of_the_others():
+    endpoint = Endpoint(2, [{"type": "cpu", "target": 70}])
+    assert pods_report(endpoint, 900, "cpu", lambda count: [200 / count] * count + [1]) == 3
+
+
+def test_work_that_surge_pods_took_over_does_not_lower_the_count():
+    endpoint = Endpoint(10, [{"type": "cpu", "target": 70}])
+    assert pods_report(endpoint, 900, "cpu", lambda count: [690 / (count + 5)] * (count + 5)) == 10
+
+
+def test_an_unreadable_queue_wakes_one_replica_and_then_changes_nothing():
+    endpoint = Endpoint(0, [JOBS], min_replicas=0)
+    assert endpoint.run(600, queue=0) == 0
+    assert (endpoint.run(10), endpoint.state.reason) == (1, "woken: its queue cannot be read")
+    endpoint.run(60)
+    resting = endpoint.state
+    assert (endpoint.run(3600, every=60), endpoint.state, resting.moving) == (1, resting, False)
+    assert endpoint.run(600, queue=0) == 0

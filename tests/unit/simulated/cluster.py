@@ -4,9 +4,10 @@ import copy
 import itertools
 from datetime import UTC, datetime
 
+from inferfleet.decide.cluster.live import Live, generation_of
 from inferfleet.decide.cluster.objects.changes import changes
-from inferfleet.decide.cluster.objects.desired import desired_objects, generation_of
-from inferfleet.decide.cluster.observation.observe import Collected, Live, observe
+from inferfleet.decide.cluster.objects.desired import desired_objects
+from inferfleet.decide.cluster.observation.observe import Collected, observe
 from inferfleet.model import kinds
 from inferfleet.model.failure import Code, failure
 from inferfleet.model.names import CAPACITY, REVISION
@@ -52,7 +53,9 @@ class Cluster:
         if work is None or not self.up:
             return
         seen, desired = dict(self.objects), desired_objects(work, "test")
-        due = changes(work.assignment, desired, seen, self.world.state.observations.get(self.region), [], [])
+        due = changes(
+            work.assignment, desired, seen, self.world.state.observations.get(self.region), [], {}, self.world.now
+        )
         self.world.state.faults.pop(self.region, None)
         for ref in [*due.apply, *due.delete]:
             self.world.effect(same_queue=True)

@@ -12,14 +12,13 @@ import urllib3
 from pydantic_core import from_json
 
 from inferfleet.adapters.kubernetes.kube import Kube
-from inferfleet.decide.cluster.objects.desired import Objects, labels_of, ref_of
-from inferfleet.decide.cluster.observation.observe import Live
+from inferfleet.decide.cluster.live import Live, labels_of, ref_of
 from inferfleet.model.base import Json
 from inferfleet.model.failure import FailureError
-from inferfleet.model.kinds import POD, Kind
+from inferfleet.model.kinds import POD, Kind, Objects
 from inferfleet.model.names import INSTALLATION, INSTANCE, MANAGED_BY, MANAGER
 
-# Beyond this, listing everything is as quick as a selector that names them all.
+# Beyond this many endpoints, listing everything is as quick as a selector that names them all.
 MOST_NAMED = 30
 
 Source = tuple[Kind, str]
@@ -58,7 +57,7 @@ class _Watch(threading.Thread):
             self._inbox.put(None)
 
     def _follow(self) -> bool:
-        """False if the watch cannot go on from where it is."""
+        """Returns False if the watch cannot go on from where it is."""
         self._response = response = self._kube.watch(*self._source, self._chosen, self._version)
         with contextlib.closing(response):
             pending = io.BytesIO()
@@ -84,7 +83,7 @@ class _Watch(threading.Thread):
                 self._response.shutdown()
 
 
-# An event, an endpoint's name from `nudge`, or None from a watch that broke.
+# Mail is an event, an endpoint's name from `nudge`, or None from a watch that broke.
 _Mail = tuple[Source, Json] | str | None
 
 

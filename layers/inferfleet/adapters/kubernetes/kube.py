@@ -24,7 +24,7 @@ WATCH_SECONDS = 120
 LARGEST_SCRAPE = 8 << 20
 TIMEOUT = urllib3.Timeout(connect=3, read=10)
 RETRY = urllib3.Retry(
-    # As client-go does: a sweep is a score of requests, and fails if one does.
+    # A sweep makes about twenty requests and fails if one does, so each is tried as often as client-go would.
     total=10,
     connect=1,
     read=1,
@@ -38,6 +38,8 @@ RETRY = urllib3.Retry(
     retry_after_max=3,
     raise_on_status=False,
 )
+# No stored object has this version. The API ignores it when it creates, and answers 409 if the object exists.
+_ONLY_IF_MISSING = {"resourceVersion": "1"}
 _CODES = {400: Code.REJECTED, 401: Code.ACCESS_DENIED, 404: Code.API_MISSING, 413: Code.REJECTED, 422: Code.REJECTED}
 
 
@@ -62,7 +64,7 @@ class ApiError(FailureError):
 
 @functools.lru_cache(maxsize=4)
 def _pool(url: str, ca_pem: str) -> urllib3.HTTPConnectionPool:
-    # Verifies the chain and the host name, without the strict profile that the CAs of older EKS clusters fail.
+    # The chain and the host name are verified, but not by the strict profile, which older EKS clusters' CAs fail.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=ca_pem)
     return urllib3.connection_from_url(url, ssl_context=context, maxsize=32)
@@ -117,11 +119,20 @@ class Kube:
         """`cached` lets the API answer from memory, a moment behind. An expired page token is an `ApiError` of 410."""
         query: Json = {"limit": PAGE, "resourceVersion": "0" if cached else None, **selectors}
         while True:
-            page = from_json(self._send(f"list {kind.plural} in {namespace}", "GET", kind.path(namespace), query).data)
+            page = self.ask(f"list {kind.plural} in {namespace or 'the cluster'}", "GET", kind.path(namespace), query)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
             query |= {"continue": token, "resourceVersion": None}
+
+    def each(self, kind: Kind, namespace: str, *, cached: bool = False, **selectors: str) -> Iterator[Json]:
+        """Yields the objects while holding one page at a time. A kind that the cluster lacks has none."""
+        try:
+            for page in self.pages(kind, namespace, cached=cached, **selectors):
+                yield from page["items"] or []
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
     def list(self, kind: Kind, namespace: str, *, cached: bool = False, **selectors: str) -> tuple[list[Json], int]:
         """The objects, and the resource version that they are from; 0 for a kind that the cluster lacks."""
@@ -150,13 +161,12 @@ class Kube:
             preload_content=False,
         )
 
-    def apply(self, ref: Ref, wanted: Json, live: Json | None) -> None:
-        """Server-side apply. Over `live`, it fails with 409 if that changed; it forces only what we know to be ours."""
-        if live is not None:
-            seen = {name: live["metadata"][name] for name in ("resourceVersion", "uid")}
-            wanted = wanted | {"metadata": wanted["metadata"] | seen}
+    def apply(self, ref: Ref, wanted: Json, live: Json | None) -> Json:
+        """Server-side apply. It fails with 409 unless the object is still `live` or, given None, still missing."""
+        expected = {name: live["metadata"][name] for name in ("resourceVersion", "uid")} if live else _ONLY_IF_MISSING
+        wanted = wanted | {"metadata": wanted["metadata"] | expected}
         query = {"fieldManager": MANAGER, "fieldValidation": "Strict", "force": "true" if live else None}
-        self._send(f"apply {ref}", "PATCH", _path(ref), query, wanted, "apply-patch+yaml")
+        return dict(from_json(self._send(f"apply {ref}", "PATCH", _path(ref), query, wanted, "apply-patch+yaml").data))
 
     def dry_run(self, ref: Ref, wanted: Json) -> Json:
         query = {"fieldManager": MANAGER, "fieldValidation": "Strict", "force": "true", "dryRun": "All"}
@@ -168,21 +178,25 @@ class Kube:
         return dict(from_json(response.data))
 
     def delete(self, ref: Ref, live: Json) -> None:
-        seen = {name: value for name, value in live["metadata"].items() if name in ("resourceVersion", "uid")}
+        expected = {name: value for name, value in live["metadata"].items() if name in ("resourceVersion", "uid")}
         try:
             self._send(
-                f"delete {ref}", "DELETE", _path(ref), {}, {"preconditions": seen, "propagationPolicy": "Background"}
+                f"delete {ref}",
+                "DELETE",
+                _path(ref),
+                {},
+                {"preconditions": expected, "propagationPolicy": "Background"},
             )
         except ApiError as error:
             if error.status != 404:
                 raise
 
     def ask(self, what: str, method: str, path: str, query: Json | None = None, body: Json | None = None) -> Json:
-        """For what is not one of our kinds."""
+        """Calls any path, and returns the answer."""
         return dict(from_json(self._send(what, method, path, query or {}, body).data))
 
     def log(self, namespace: str, pod: str, query: Json) -> Iterator[str]:
-        """Line by line, as they come."""
+        """Yields a pod's log line by line, as it comes."""
         what, path = f"read the log of pod {pod}", f"{POD.path(namespace)}/{pod}/log"
         timeout = urllib3.Timeout(connect=3, read=None if query.get("follow") else 30)
         response = self._send(what, "GET", path, query, timeout=timeout, preload_content=False)
@@ -216,7 +230,7 @@ def _status_message(body: bytes) -> str:
 
 
 def _in_words(reason: BaseException) -> str:
-    """The same words each time, so that a lasting failure is not news at every sweep."""
+    """The words are the same each time, so that a lasting failure is not news at every sweep."""
     if isinstance(reason, urllib3.exceptions.SSLError):
         return "the API's certificate does not verify" if "CERTIFICATE" in str(reason) else "the TLS handshake failed"
     if isinstance(reason, urllib3.exceptions.NewConnectionError):

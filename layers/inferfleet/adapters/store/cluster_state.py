@@ -1,11 +1,12 @@
-"""One cluster's side of the state table: it reads its assignments, and writes only under its own region."""
+"""One cluster's part of the state table: it reads its assignments, and writes only under its own id."""
 
 from collections.abc import Iterable
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from inferfleet.adapters.store.records import Records, unpack, unpack_any
+from inferfleet.adapters.store.records import NewerRecordError, Records, unpack
+from inferfleet.model.base import Json
 from inferfleet.model.resources import HEARTBEAT, Partition
 from inferfleet.model.state.observation import Heartbeat
 
@@ -13,25 +14,43 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class ClusterState:
-    def __init__(self, records: Records, region: str) -> None:
-        self._records, self._region = records, region
+    def __init__(self, records: Records, cluster_id: str) -> None:
+        self._records, self._cluster_id = records, cluster_id
+
+    def _rows(self, kind: Partition, names: Iterable[str] | None) -> Iterable[tuple[str, Json]]:
+        partition = kind.of(self._cluster_id)
+        if names is None:
+            return self._records.rows(partition)
+        return ((name, row) for (_, name), row in self._records.get_many((partition, name) for name in names).items())
 
     def read(self, kind: Partition, model: type[M], names: Iterable[str] | None) -> dict[str, M]:
-        """By endpoint name; with no names, all of them."""
-        partition = kind.of(self._region)
-        if names is None:
-            return {name: unpack(model, row) for name, row in self._records.rows(partition)}
-        rows = self._records.get_many((partition, name) for name in names)
-        return {name: unpack(model, row) for (_, name), row in rows.items()}
+        """The records by name, or all of them if `names` is None. Raises NewerRecordError."""
+        return {name: unpack(model, row) for name, row in self._rows(kind, names)}
+
+    def read_each(
+        self, kind: Partition, model: type[M], names: Iterable[str] | None
+    ) -> tuple[dict[str, M], dict[str, NewerRecordError]]:
+        """As `read`, but records that only a newer release can read are returned apart, with the reason."""
+        records, refused = {}, {}
+        for name, row in self._rows(kind, names):
+            try:
+                records[name] = unpack(model, row)
+            except NewerRecordError as error:
+                refused[name] = error
+        return records, refused
+
+    def recall(self, kind: Partition, model: type[M], names: Iterable[str] | None) -> dict[str, M]:
+        """Reads what the cluster wrote itself. It can make such a record again, so it skips a newer release's."""
+        return self.read_each(kind, model, names)[0]
 
     def write(self, kind: Partition, name: str, record: BaseModel | None, lifetime: float | None = None) -> None:
         if record is None:
-            self._records.delete(kind.of(self._region), name)
+            self._records.delete(kind.of(self._cluster_id), name)
         else:
-            self._records.put(kind.of(self._region), name, record, lifetime)
+            self._records.put(kind.of(self._cluster_id), name, record, lifetime)
 
     def heartbeat(self) -> Heartbeat:
-        return unpack_any(Heartbeat, self._records.get(Partition.CLUSTER.of(self._region), HEARTBEAT)) or Heartbeat()
+        return self.recall(Partition.CLUSTER, Heartbeat, [HEARTBEAT]).get(HEARTBEAT) or Heartbeat()
 
     def beat(self, heartbeat: Heartbeat) -> None:
         self.write(Partition.CLUSTER, HEARTBEAT, heartbeat)

@@ -23,11 +23,11 @@ class LeaseLostError(Exception):
 
 
 class Lease:
-    def __init__(self, records: Records, region: str) -> None:
-        self._records, self._key = records, key(Partition.CLUSTER.of(region), "lease")
+    def __init__(self, records: Records, cluster_id: str) -> None:
+        self._records, self._key = records, key(Partition.CLUSTER.of(cluster_id), "lease")
 
     def _update(self, expression: str, condition: str | None, **values: str | float | list[str]) -> Json | None:
-        """The record as it was before, or None if the condition failed."""
+        """Returns the record as it was before, or None if the condition failed."""
         typed = {
             f":{name}": {"SS": value}
             if isinstance(value, list)
@@ -61,14 +61,14 @@ class Lease:
         return self._update("SET summoned = :now", condition, now=now, lapsed=now - SUMMONS_SECONDS) is not None
 
     def acquire(self, holder: str) -> set[str] | None:
-        """The mail so far, or None if another holds the lease."""
+        """Takes the lease and the mail so far, or returns None if another holds the lease."""
         now = time.time()
         change = "SET holder = :holder, ends = :ends REMOVE mail, summoned"
         before = self._update(change, _FREE, holder=holder, ends=now + TERM_SECONDS, now=now)
         return None if before is None else set(before.get("mail", {}).get("SS", []))
 
     def renew(self, holder: str) -> set[str]:
-        """Takes the mail."""
+        """Extends the lease, and takes the mail."""
         change = "SET ends = :ends REMOVE mail"
         before = self._update(change, "holder = :holder", holder=holder, ends=time.time() + TERM_SECONDS)
         if before is None:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from inferfleet.decide.cluster.observation.diagnosis import condition, is_ready
+from inferfleet.decide.cluster.live import condition, has_condition
 from inferfleet.decide.render.node_labels import ARCHITECTURE, CAPACITY_TYPE, ZONE, admits, labels_of_type, plain
 from inferfleet.decide.render.nodes import DEVICES, FLAVOURS, INSTANCE_TYPE
 from inferfleet.model.base import Json
@@ -29,7 +29,7 @@ UNLABELLED = "unlabelled"
 _ACCELERATORS: tuple[Accelerator, ...] = ("nvidia", "neuron")
 _SOLD: tuple[Capacity, ...] = ("on-demand", "spot")
 _NEURON_CORE = "aws.amazon.com/neuroncore"
-# With these every node would be a group of its own.
+# These labels are ignored, since with them every node would be a group of its own.
 _PER_NODE = ("kubernetes.io/hostname", "alpha.eksctl.io/instance-id", "nvidia.com/gfd.timestamp")
 
 
@@ -43,7 +43,7 @@ def take_inventory(
     for node in sorted(nodes, key=lambda node: node["metadata"]["name"]):
         labels = {plain(key): value for key, value in (node["metadata"].get("labels") or {}).items()}
         machine = _machine_of(node, labels)
-        if machine and is_ready(node) and not node.get("spec", {}).get("unschedulable"):
+        if machine and has_condition(node, "Ready") and not node.get("spec", {}).get("unschedulable"):
             name = labels.get(INSTANCE_TYPE) or f"{UNLABELLED}-{machine.gpus}x{machine.gpu_name or machine.accelerator}"
             machines.setdefault(name, machine)
             _join(existing[name, _capacity_of(labels)], _alone(node, labels, machine, used))
@@ -74,7 +74,7 @@ def take_inventory(
 
 
 def _used(pods: Iterable[Json]) -> Counter[tuple[str, str]]:
-    """By node and resource. A terminating pod still holds its devices."""
+    """Sums requests by node and resource. A terminating pod still holds its devices."""
     used: Counter[tuple[str, str]] = Counter()
     for pod in pods:
         if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed"):
@@ -88,7 +88,7 @@ def _allocatable(node: Json, resource: str) -> int:
 
 
 def _machine_of(node: Json, labels: Mapping[str, str]) -> Machine | None:
-    """From the labels of Auto Mode, Karpenter or NVIDIA's feature discovery."""
+    """Reads the labels of Auto Mode, Karpenter or NVIDIA's feature discovery."""
     accelerator = next((kind for kind in _ACCELERATORS if _allocatable(node, DEVICES[kind])), None)
     if accelerator is None:
         return None
@@ -181,7 +181,7 @@ def _launchers(
 
 
 def node_costs(nodes: Iterable[Json], catalogue: Catalogue) -> dict[str, NodeCost]:
-    """For each node with GPUs."""
+    """Prices each node that has GPUs."""
     costs = {}
     for node in nodes:
         labels = {plain(key): value for key, value in (node["metadata"].get("labels") or {}).items()}

@@ -2,20 +2,10 @@
 
 from collections import defaultdict
 
+from inferfleet.decide.cluster.traffic import owned_kinds, traffic_in
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.kinds import (
-    BINDING,
-    EVENT,
-    NODE,
-    NODE_POOL,
-    POD,
-    POD_METRICS,
-    ROUTE,
-    TARGET_GROUP,
-    Kind,
-    rendered_kinds,
-)
+from inferfleet.model.kinds import EVENT, NODE, NODE_POOL, POD, POD_METRICS, ROUTE, Kind
 from inferfleet.model.resources import Resources
 
 RBAC = "rbac.authorization.k8s.io"
@@ -23,7 +13,7 @@ RBAC = "rbac.authorization.k8s.io"
 
 def _rules(kinds: list[Kind], *verbs: str) -> list[Json]:
     by_group = defaultdict(list)
-    for kind in kinds:
+    for kind in dict.fromkeys(kinds):
         by_group[kind.group].append(kind.plural)
     return [{"apiGroups": [group], "resources": plurals, "verbs": list(verbs)} for group, plurals in by_group.items()]
 
@@ -44,27 +34,24 @@ def _named(group: str, plural: str, names: list[str]) -> list[Json]:
     return [{"apiGroups": [group], "resources": [plural], "resourceNames": names, "verbs": ["get"]}] if names else []
 
 
-def _for_doctor(settings: Settings, region: str) -> list[Json]:
-    """Cluster-wide, because a gateway's namespace may not exist yet and its class's settings may be in any."""
-    cluster, resources = settings.clusters[region], Resources(settings)
+def _for_doctor(settings: Settings, cluster_id: str) -> list[Json]:
+    """These are cluster-wide, since a gateway's namespace may not exist yet and its class's settings may be in any."""
+    cluster, resources = settings.clusters[cluster_id], Resources(settings)
     rules = _rules([NODE, NODE_POOL], "list")
-    if cluster.gateways:
-        rules += _named(ROUTE.group, "gateways", sorted({gateway.name for gateway in cluster.gateways}))
-        rules += _named("", "namespaces", settings.allowed_namespaces)
-        rules.append({"apiGroups": [ROUTE.group], "resources": ["gatewayclasses"], "verbs": ["get"]})
-    if cluster.has_alb:
-        rules.append({"apiGroups": [TARGET_GROUP.group], "resources": ["loadbalancerconfigurations"], "verbs": ["get"]})
+    rules += _named(ROUTE.group, "gateways", sorted({gateway.name for gateway in cluster.gateways}))
+    if inspected := [kind for traffic in traffic_in(cluster) for kind in traffic.inspected]:
+        rules += _named("", "namespaces", settings.allowed_namespaces) + _rules(inspected, "get")
     return _granted(f"{resources.prefix}-doctor", None, resources.kubernetes_group("reconcile"), rules)
 
 
-def cluster_access(settings: Settings, region: str, *, count_gpus: bool = False) -> list[Json]:
+def cluster_access(settings: Settings, cluster_id: str, *, count_gpus: bool = False) -> list[Json]:
     """Counting free GPUs means listing every pod, whose specs may hold other teams' plain env values."""
-    cluster, resources = settings.clusters[region], Resources(settings)
-    owned = rendered_kinds(cluster)
+    cluster, resources = settings.clusters[cluster_id], Resources(settings)
+    owned = owned_kinds(cluster)
     rules = {
         "reconcile": [
             *_rules(owned, "get", "list", "create", "patch", "delete"),
-            *_rules([BINDING] if cluster.has_alb else [], "list"),
+            *_rules([kind for traffic in traffic_in(cluster) for kind in traffic.listed], "list"),
             *_rules([POD], "list", "delete"),
             *_named("", "persistentvolumeclaims", [cluster.model_claim] if cluster.model_claim else []),
         ],
@@ -88,5 +75,5 @@ def cluster_access(settings: Settings, region: str, *, count_gpus: bool = False)
         for handler, granted in rules.items():
             objects += _granted(resources.function(handler), namespace, resources.kubernetes_group(handler), granted)
     name, survey = resources.function("survey"), resources.kubernetes_group("survey")
-    objects += _granted(name, None, survey, _rules([NODE, NODE_POOL], "list")) + _for_doctor(settings, region)
+    objects += _granted(name, None, survey, _rules([NODE, NODE_POOL], "list")) + _for_doctor(settings, cluster_id)
     return objects + (_granted(f"{name}-pods", None, survey, _rules([POD], "list")) if count_gpus else [])

@@ -1,7 +1,7 @@
 """Work that a survey runs beside itself, per endpoint, so that a slow scrape holds up no observation."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
@@ -26,17 +26,21 @@ class Background(Generic[M]):
 
     @property
     def busy(self) -> bool:
-        """True until each finished job has been collected."""
+        """This is true until each finished job has been collected."""
         return bool(self._running)
 
     def collect(self, name: str) -> None:
         if name in self._running and self._running[name].done():
             del self._running[name]
 
+    def load(self, names: Collection[str]) -> None:
+        """Reads the last results in one batch, since the table may be in another region."""
+        if missing := [name for name in names if name not in self._results]:
+            self._results |= dict.fromkeys(missing) | self._state.recall(self._kind, self._model, missing)
+
     def latest(self, name: str, question: object, every: float | None, job: Callable[[M | None], M]) -> M | None:
         """The result so far. The job starts if the question is new, or was last put `every` seconds ago."""
-        if name not in self._results:
-            self._results[name] = self._state.read(self._kind, self._model, [name]).get(name)
+        self.load([name])
         at, asked = self._begun.get(name, (0.0, None))
         due = asked != question or (every is not None and time.time() - at >= every * 0.9)
         result = self._results[name]

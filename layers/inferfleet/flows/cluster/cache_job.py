@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from inferfleet.adapters.kubernetes.kube import ApiError
-from inferfleet.decide.cluster.observation.diagnosis import containers_of, report_of
+from inferfleet.decide.cluster.live import containers_of
+from inferfleet.decide.cluster.observation.diagnosis import report_of
 from inferfleet.decide.render.weights_pod import runtime_config_map, runtime_name, upkeep_job
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.model import kinds
@@ -13,45 +14,41 @@ from inferfleet.model.kinds import Ref
 from inferfleet.model.resources import Partition
 from inferfleet.model.state.requests import LIFETIME_SECONDS, CacheJob
 
-ERRAND_LABEL = "inferfleet.io/errand"
+REQUEST_LABEL = "inferfleet.io/errand"
 
 
-def ensure_runtime(side: ClusterContext, name: str, namespace: str) -> None:
+def ensure_runtime(context: ClusterContext, name: str, namespace: str) -> None:
     """An older release's runtime that someone deleted comes back as this one's, which reads the same formats."""
     ref = Ref(kinds.CONFIG_MAP, namespace, name)
-    if side.kube.get(ref) is None:
+    if context.kube.get(ref) is None:
         try:
-            side.kube.apply(ref, runtime_config_map(name, namespace), None)
+            context.kube.apply(ref, runtime_config_map(name, namespace), None)
         except ApiError as error:
             if error.status != 409:
                 raise
 
 
-def _run(side: ClusterContext, errand_id: str, upkeep: CacheJob) -> Json | None:
-    """Starts the Job if need be. Its report, once it has one."""
-    ref, labels = Ref(kinds.JOB, upkeep.namespace, f"inferfleet-{errand_id}"), {ERRAND_LABEL: errand_id}
-    if (job := side.kube.get(ref)) is None:
-        ensure_runtime(side, runtime_name(), ref.namespace)
-        spec = upkeep_job(side.settings, side.region, labels, upkeep.verb, upkeep.arguments)
+def _run(context: ClusterContext, request_id: str, asked: CacheJob) -> Json | None:
+    """Starts the Job if need be, and returns its report once it has one."""
+    ref, labels = Ref(kinds.JOB, asked.namespace, f"inferfleet-{request_id}"), {REQUEST_LABEL: request_id}
+    if (job := context.kube.get(ref)) is None:
+        ensure_runtime(context, runtime_name(), ref.namespace)
+        spec = upkeep_job(context.settings, context.cluster_id, labels, asked.verb, asked.arguments)
         metadata = {"name": ref.name, "namespace": ref.namespace, "labels": labels}
-        side.kube.apply(
-            ref, {"apiVersion": ref.kind.api_version, "kind": ref.kind.name, "metadata": metadata, "spec": spec}, None
-        )
+        context.kube.apply(ref, ref.kind.header | {"metadata": metadata, "spec": spec}, None)
         return None
-    for pod in side.kube.list(kinds.POD, ref.namespace, labelSelector=f"{ERRAND_LABEL}={errand_id}")[0]:
+    for pod in context.kube.list(kinds.POD, ref.namespace, labelSelector=f"{REQUEST_LABEL}={request_id}")[0]:
         if report := next(filter(None, map(report_of, containers_of(pod))), None):
             return report
     ended = job.get("status", {}).get("failed")
     return {"outcome": "failed", "failure": {"message": f"{ref} ended without a report"}} if ended else None
 
 
-def tend(side: ClusterContext, ids: Collection[str]) -> None:
-    for errand_id, upkeep in side.state.read(Partition.ERRAND, CacheJob, ids).items():
+def run_cache_jobs(context: ClusterContext, ids: Collection[str]) -> None:
+    for request_id, asked in context.state.read_each(Partition.ERRAND, CacheJob, ids)[0].items():
         try:
-            report = upkeep.report or _run(side, errand_id, upkeep)
+            report = asked.report or _run(context, request_id, asked)
         except FailureError as error:
             report = {"outcome": "failed", "failure": error.failure.model_dump()}
-        if report != upkeep.report:
-            side.state.write(
-                Partition.ERRAND, errand_id, upkeep.model_copy(update={"report": report}), LIFETIME_SECONDS
-            )
+        if report != asked.report:
+            context.state.write(Partition.ERRAND, request_id, asked.but(report=report), LIFETIME_SECONDS)

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 from inferfleet.adapters.aws.signals import Alarms, Prometheus
 from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.decide.cluster.analysis import Arm, Evidence
+from inferfleet.decide.cluster.analysis.counters import Counters, counters_in
 from inferfleet.decide.cluster.analysis.evidence import resume
-from inferfleet.decide.cluster.analysis.exposition import Counters, counters_in
 from inferfleet.decide.cluster.analysis.judge import Look, awaiting_traffic, judge
 from inferfleet.decide.cluster.analysis.meter import Unread, sample
 from inferfleet.decide.cluster.analysis.signals import from_alarm, from_query
 from inferfleet.model.api.analysis import Query, alarm_allowed, fill
 from inferfleet.model.api.settings import Settings
-from inferfleet.model.engines import ENGINES
+from inferfleet.model.engines import metrics_port
 from inferfleet.model.failure import FailureError
 from inferfleet.model.state.analysis import AnalysisRun
 
@@ -35,7 +35,7 @@ class CanaryAnalyzer:
         self._prometheus = Prometheus()
         self._alarms = Alarms(region)
 
-    def examine(self, run: AnalysisRun, arms: Mapping[str, Arm], previous: Evidence | None, now: float) -> Evidence:
+    def analyze(self, run: AnalysisRun, arms: Mapping[str, Arm], previous: Evidence | None, now: float) -> Evidence:
         before = resume(previous, run, now)
         if before.verdict.outcome == "failing":
             return before
@@ -92,9 +92,8 @@ class CanaryAnalyzer:
         return self._alarms.states(names) if names else {}
 
     def _counters(self, arm: Arm, pod: str) -> Counters | Unread:
-        preset = ENGINES[arm.framework].metrics
         try:
-            text = self._scrape(arm.namespace, pod, (preset and preset.port) or arm.port)
+            text = self._scrape(arm.namespace, pod, metrics_port(arm.framework, arm.port))
         except FailureError as error:
             if isinstance(error, ApiError) and error.status == 404:
                 return Unread(f"/metrics answers 404; {_NO_METRICS}", absent=True)

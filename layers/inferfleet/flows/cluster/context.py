@@ -9,14 +9,14 @@ from inferfleet.adapters.kubernetes.informer import Source
 from inferfleet.adapters.kubernetes.kube import Kube
 from inferfleet.adapters.store.cluster_state import ClusterState
 from inferfleet.adapters.store.lease import Lease
-from inferfleet.model.api.settings import Settings
-from inferfleet.model.kinds import rendered_kinds
+from inferfleet.decide.cluster.traffic import owned_kinds
+from inferfleet.model.api.settings import Cluster, Settings
 
 
 @dataclass(frozen=True)
 class ClusterContext:
     settings: Settings
-    region: str
+    cluster_id: str
     kube: Kube
     state: ClusterState
     lease: Lease
@@ -24,11 +24,19 @@ class ClusterContext:
     start_survey: Callable[[], None]
     pass_to_survey: Callable[[str], None]
     aws: Callable[[str, str], Any]
-    """A client, by service and region."""
+    """Gives the client for a service and a region."""
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.settings.clusters[self.cluster_id]
+
+    @property
+    def region(self) -> str:
+        return self.settings.region_of(self.cluster_id)
 
     @property
     def sources(self) -> list[Source]:
-        kinds = rendered_kinds(self.settings.clusters[self.region])
+        kinds = owned_kinds(self.cluster)
         return [(kind, namespace) for namespace in self.settings.allowed_namespaces for kind in kinds]
 
     def wake_survey(self, names: Iterable[str]) -> None:

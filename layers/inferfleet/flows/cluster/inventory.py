@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from inferfleet.adapters.aws.catalogue import is_due, pricing_region, refresh
 from inferfleet.adapters.aws.mirrors import MirrorBucket
@@ -18,47 +19,44 @@ from inferfleet.model.state.catalogue import Catalogue
 from inferfleet.model.state.cluster import InventoryRecord
 
 
-def _everything(kube: Kube, kind: Kind, **selectors: str) -> Iterator[Json] | None:
-    """A page at a time. None where the RBAC does not allow it."""
-    pages = kube.pages(kind, "", cached=False, **selectors)
+def if_allowed(kube: Kube, kind: Kind, *, cached: bool = False, **selectors: str) -> Iterator[Json] | None:
+    """All the cluster's objects of a kind, or None if the RBAC does not allow listing them."""
+    objects = kube.each(kind, "", cached=cached, **selectors)
     try:
-        first = next(pages)
+        return chain(list(islice(objects, 1)), objects)
     except ApiError as error:
-        if error.status not in (403, 404):
+        if error.status != 403:
             raise
-        return None if error.status == 403 else iter(())
-    return (found for source in ([first], pages) for page in source for found in page["items"] or [])
+        return None
 
 
-def _catalogue(side: ClusterContext, now: float) -> Catalogue:
-    known = side.state.read(Partition.CLUSTER, Catalogue, [CATALOGUE]).get(CATALOGUE) or Catalogue()
-    prices = side.settings.clusters[side.region].prices
+def _catalogue(context: ClusterContext, now: float) -> Catalogue:
+    known = context.state.recall(Partition.CLUSTER, Catalogue, [CATALOGUE]).get(CATALOGUE) or Catalogue()
+    prices = context.cluster.prices
     # These clients take long to make, and are needed a few times a day.
     if is_due(known, now):
-        ec2, pricing = side.aws("ec2", side.region), side.aws("pricing", pricing_region(side.region))
-        known = refresh(known, ec2, pricing, side.region, prices, now)
-        side.state.write(Partition.CLUSTER, CATALOGUE, known)
+        ec2, pricing = context.aws("ec2", context.region), context.aws("pricing", pricing_region(context.region))
+        known = refresh(known, ec2, pricing, context.region, prices, now)
+        context.state.write(Partition.CLUSTER, CATALOGUE, known)
     return known.model_copy(update={"overrides": prices})
 
 
-def _mirrored(side: ClusterContext) -> list[str]:
-    url = Resources(side.settings).mirror_url(side.region)
+def _mirrored(context: ClusterContext) -> list[str]:
+    url = Resources(context.settings).mirror_url(context.cluster_id)
     with contextlib.suppress(FailureError):
-        return MirrorBucket(side.aws("s3", side.region), url).identities() if url else []
+        return MirrorBucket(context.aws("s3", context.region), url).identities() if url else []
     return []
 
 
-def take_stock(side: ClusterContext) -> InventoryRecord:
+def count_gpus(context: ClusterContext) -> InventoryRecord:
     now = time.time()
-    catalogue = _catalogue(side, now)
-    nodes = list(_everything(side.kube, kinds.NODE) or [])
-    pools = (
-        iter(()) if side.settings.clusters[side.region].nodes == "managed" else _everything(side.kube, kinds.NODE_POOL)
-    )
-    pods = _everything(side.kube, kinds.POD, fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
+    catalogue = _catalogue(context, now)
+    nodes = list(if_allowed(context.kube, kinds.NODE) or [])
+    pools = iter(()) if context.cluster.nodes == "managed" else if_allowed(context.kube, kinds.NODE_POOL)
+    pods = if_allowed(context.kube, kinds.POD, fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
     return InventoryRecord(
         at=now,
         inventory=take_inventory(nodes, pods, pools, catalogue),
         nodes=node_costs(nodes, catalogue),
-        mirrored=_mirrored(side),
+        mirrored=_mirrored(context),
     )

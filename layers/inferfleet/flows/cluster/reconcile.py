@@ -1,20 +1,24 @@
 """The only writer to a cluster: makes each endpoint's objects what its assignment says."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 from inferfleet.adapters.kubernetes.informer import list_ours, selector
 from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.adapters.log import log_error, logger
-from inferfleet.decide.cluster.objects.changes import changes, is_ours, needs_binding
-from inferfleet.decide.cluster.objects.desired import Objects, desired_objects, labels_of
+from inferfleet.decide.cluster.live import is_ours
+from inferfleet.decide.cluster.objects.changes import Apply, changes, starting
+from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.diagnosis import redacted
+from inferfleet.decide.cluster.traffic import traffic_through
 from inferfleet.flows.cluster.cache_job import ensure_runtime
 from inferfleet.flows.cluster.context import ClusterContext
-from inferfleet.model import kinds
+from inferfleet.flows.cluster.failures import outdated, store_failures
 from inferfleet.model.failure import Code, Failure, FailureError, failure
-from inferfleet.model.kinds import Ref
-from inferfleet.model.names import REVISION, revision_name
+from inferfleet.model.kinds import BUDGET, GANG, JOB, POD, WORKLOADS, Objects, Ref
 from inferfleet.model.resources import Partition
 from inferfleet.model.state.assignment import Work
 from inferfleet.model.state.observation import ApplyFailure, Observation
@@ -22,114 +26,144 @@ from inferfleet.model.state.observation import ApplyFailure, Observation
 CONFLICT_ATTEMPTS = 5
 
 
-def _unbound(side: ClusterContext, endpoint: str, desired: Objects, starting: list[Ref]) -> list[Ref]:
-    bound = {
-        (namespace, binding["spec"]["serviceRef"]["name"])
-        for namespace in {ref.namespace for ref in starting}
-        for binding in side.kube.list(kinds.BINDING, namespace)[0]
-    }
-    services = {ref: revision_name(endpoint, labels_of(desired[ref])[REVISION]) for ref in starting}
-    return [ref for ref, service in services.items() if (ref.namespace, service) not in bound]
+@dataclass
+class _Writer:
+    """Writes one endpoint's objects.
 
+    It creates a missing object without looking for it first, since the API refuses if the name is taken. Only after
+    a conflict, or while the endpoint has a failure on record, is each object read.
+    """
 
-def _restart_stuck_groups(side: ClusterContext, work: Work, observation: Observation | None) -> None:
-    for revision, rendering in work.renderings.items():
-        for name, uid in observation.of(revision).restart if observation else ():
-            side.kube.delete(Ref(kinds.POD, rendering.namespace, name), {"metadata": {"uid": uid}})
+    context: ClusterContext
+    work: Work
+    observation: Observation | None
+    ours: Objects
+    ensure_runtime: Callable[[str, str], None]
+    foreign: list[Ref] = field(default_factory=list)
+    created: Objects = field(default_factory=dict)
 
+    def run(self, *, failed_before: bool) -> Failure | None:
+        desired = desired_objects(self.work, self.context.settings.installation)
+        for attempt in range(CONFLICT_ATTEMPTS):
+            try:
+                if attempt or failed_before:
+                    self._read(list(desired | self.ours) if attempt else [r for r in desired if r not in self.ours])
+                return self._write(desired)
+            except FailureError as error:
+                if not (isinstance(error, ApiError) and error.status == 409):
+                    return error.failure
+        # Controllers keep updating the objects, so this is left until the survey asks again.
+        return None
 
-def _write(side: ClusterContext, work: Work, ours: Objects, observation: Observation | None) -> Failure | None:
-    assignment, installation = work.assignment, side.settings.installation
-    desired, foreign = desired_objects(work, installation), []
-    for ref in desired:
-        if ref not in ours and (live := side.kube.get(ref)):
-            if is_ours(live, installation, assignment.endpoint):
-                ours[ref] = live
-            else:
-                foreign.append(ref)
-    due = changes(
-        assignment,
-        desired,
-        ours,
-        observation,
-        foreign,
-        _unbound(side, assignment.endpoint, desired, needs_binding(assignment, desired, ours)),
-    )
-    blocked = due.blocked
-    for rendering in work.renderings.values():
-        if rendering.weights and assignment.kept:
-            ensure_runtime(side, rendering.weights.runtime, rendering.namespace)
-    for ref, apply in due.apply.items():
+    def _read(self, refs: list[Ref]) -> None:
+        kube, installation = self.context.kube, self.context.settings.installation
+        found = {ref: live for ref in refs if (live := kube.get(ref))}
+        self.foreign = [
+            r for r, live in found.items() if not is_ours(live, installation, self.work.assignment.endpoint)
+        ]
+        self.ours = {ref: live for ref, live in self.ours.items() if ref not in refs}
+        self.ours |= {ref: live for ref, live in found.items() if ref not in self.foreign}
+        # An endpoint whose name is taken starts nothing, so what was created before that showed is taken back.
+        while self.foreign and self.created:
+            ref, live = self.created.popitem()
+            kube.delete(ref, {"metadata": {"uid": live["metadata"]["uid"]}})
+            self.ours.pop(ref, None)
+
+    def _write(self, desired: Objects) -> Failure | None:
+        kube, work, assignment = self.context.kube, self.work, self.work.assignment
+        traffic = traffic_through(assignment.gateway)
+        held_back = traffic.held_back(starting(desired, self.ours), lambda *source: kube.list(*source)[0])
+        due = changes(assignment, desired, self.ours, self.observation, self.foreign, held_back, time.time())
+        statuses = {name: self.observation.of(name) for name in work.renderings} if self.observation else {}
+        if any(ref.kind in (*WORKLOADS, JOB) for ref in due.apply) or any(s.runtime_missing for s in statuses.values()):
+            for rendering in work.renderings.values():
+                if rendering.weights:
+                    self.ensure_runtime(rendering.weights.runtime, rendering.namespace)
+        # The rest is applied after a refusal, so that a bad revision cannot keep the good one from scaling.
+        refusals = [refusal for ref, apply in due.apply.items() if (refusal := self._apply(ref, apply))]
+        # A budget that an earlier release wrote stays until its successor exists.
+        unprotected = any(ref.kind is BUDGET and ref not in self.ours for ref in desired)
+        for ref in due.delete:
+            if not (ref.kind is BUDGET and unprotected):
+                kube.delete(ref, self.ours[ref])
+        if due.apply or due.delete:
+            logger.info(
+                "applied",
+                endpoint=assignment.endpoint,
+                request_id=work.request_id,
+                generation=assignment.generation,
+                applied=[str(ref) for ref in due.apply],
+                deleted=[str(ref) for ref in due.delete],
+            )
+        for revision, status in statuses.items():
+            for name, uid in status.restart:
+                kube.delete(Ref(POD, work.renderings[revision].namespace, name), {"metadata": {"uid": uid}})
+        return refusals[-1] if refusals else due.blocked
+
+    def _apply(self, ref: Ref, apply: Apply) -> Failure | None:
+        kube, live = self.context.kube, self.ours.get(ref)
         try:
-            if apply.managed_fields:
-                ours[ref] = side.kube.set_managed_fields(ref, ours[ref], apply.managed_fields)
-            side.kube.apply(ref, apply.body, ours.get(ref))
+            if live and apply.managed_fields:
+                live = kube.set_managed_fields(ref, live, apply.managed_fields)
+            self.ours[ref] = kube.apply(ref, apply.body, live)
         except ApiError as error:
-            if error.status == 404 and ref.kind is kinds.GANG:
+            if error.status == 404 and ref.kind is GANG:
                 advice = "install LeaderWorkerSet there, or remove spec.gang"
-                blocked = failure(Code.GANG_API_MISSING, f"the cluster has no {kinds.GANG.api_version} API; {advice}")
-                continue
+                return failure(Code.GANG_API_MISSING, f"the cluster has no {GANG.api_version} API; {advice}")
             if error.failure.code is not Code.REJECTED:
                 raise
-            # The rest is still applied, so that a bad revision cannot keep the good one from scaling.
-            why = redacted(error.detail, work.renderings.values())
-            blocked = failure(Code.REJECTED, f"the cluster refuses {ref}: {why}")
-    for ref in due.delete:
-        side.kube.delete(ref, ours[ref])
-    if due.apply or due.delete:
-        logger.info(
-            "applied",
-            endpoint=assignment.endpoint,
-            request_id=work.request_id,
-            generation=assignment.generation,
-            applied=[str(ref) for ref in due.apply],
-            deleted=[str(ref) for ref in due.delete],
-        )
-    _restart_stuck_groups(side, work, observation)
-    return blocked
+            why = redacted(error.detail, self.work.renderings.values())
+            return failure(Code.REJECTED, f"the cluster refuses {ref}: {why}")
+        if live is None:
+            self.created[ref] = self.ours[ref]
+        return None
 
 
-def _reconcile(side: ClusterContext, work: Work, ours: Objects, observation: Observation | None) -> Failure | None:
-    for attempt in range(1, CONFLICT_ATTEMPTS + 1):
-        try:
-            if attempt > 1:
-                ours = {ref: live for ref in ours if (live := side.kube.get(ref))}
-                ours = {
-                    r: v for r, v in ours.items() if is_ours(v, side.settings.installation, work.assignment.endpoint)
-                }
-            return _write(side, work, ours, observation)
-        except FailureError as error:
-            if not (isinstance(error, ApiError) and error.status == 409):
-                return error.failure
-    # Controllers keep updating the objects; the survey asks again.
-    return None
+def _list(context: ClusterContext, works: Mapping[str, Work], observed: Collection[str]) -> dict[str, Objects]:
+    """For endpoints that are new, it is enough to see that no workload of an earlier history runs."""
+    chosen = selector(context.settings.installation, works)
+    if not observed and all(
+        len(w.assignment.issued) == 1 and time.time() < w.assignment.start_by for w in works.values()
+    ):
+        workloads = [source for source in context.sources if source[0] in WORKLOADS]
+        if not list_ours(context.kube, workloads, chosen, cached=True)[0]:
+            return {}
+    return list_ours(context.kube, context.sources, chosen, cached=True)[0]
 
 
-def reconcile(side: ClusterContext, names: Collection[str]) -> set[str]:
-    """Returns the names to try again. A cluster that refuses or is down is reported instead, and the survey retries."""
-    works = side.state.read(Partition.ASSIGNMENT, Work, names)
-    if not works:
-        return set()
-    observations = side.state.read(Partition.OBSERVATION, Observation, works)
+def _apply_all(
+    context: ClusterContext, works: Mapping[str, Work], failed_before: Collection[str]
+) -> dict[str, Failure | None]:
+    """An endpoint that met an unexpected error has no outcome."""
+    observations = context.state.recall(Partition.OBSERVATION, Observation, works)
+    try:
+        listed = _list(context, works, observations)
+    except FailureError as error:
+        return dict.fromkeys(works, error.failure)
     outcomes: dict[str, Failure | None] = {}
+    ensure_once = cache(partial(ensure_runtime, context))
 
     def attempt(name: str) -> None:
         try:
-            outcomes[name] = _reconcile(side, works[name], listed.get(name, {}), observations.get(name))
+            writer = _Writer(context, works[name], observations.get(name), listed.get(name, {}), ensure_once)
+            outcomes[name] = writer.run(failed_before=name in failed_before)
         except Exception as error:
             log_error("could not reconcile", error, endpoint=name)
 
-    try:
-        listed, _ = list_ours(side.kube, side.sources, selector(side.settings.installation, works), cached=True)
-    except FailureError as error:
-        outcomes = dict.fromkeys(works, error.failure)
-    else:
-        with ThreadPoolExecutor(10) as pool:
-            list(pool.map(attempt, works))
-    side.wake_survey(works)
-    recorded = side.state.read(Partition.FAULT, ApplyFailure, outcomes)
-    for name, outcome in outcomes.items():
-        fault = ApplyFailure(generation=works[name].assignment.generation, failure=outcome) if outcome else None
-        if fault != recorded.get(name):
-            side.state.write(Partition.FAULT, name, fault)
-    return works.keys() - outcomes.keys()
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(attempt, works))
+    return outcomes
+
+
+def reconcile(context: ClusterContext, names: Collection[str]) -> set[str]:
+    """Returns the names to try again. A cluster that refuses or is down is reported instead, and the survey retries."""
+    works, unreadable = context.state.read_each(Partition.ASSIGNMENT, Work, names)
+    stored = context.state.recall(Partition.FAULT, ApplyFailure, [*works, *unreadable])
+    failures: dict[str, ApplyFailure | None] = {name: outdated(context, error) for name, error in unreadable.items()}
+    if works:
+        for name, outcome in _apply_all(context, works, stored).items():
+            generation = works[name].assignment.generation
+            failures[name] = ApplyFailure(generation=generation, failure=outcome) if outcome else None
+        context.wake_survey(works)
+    store_failures(context, failures, stored)
+    return works.keys() - failures.keys()

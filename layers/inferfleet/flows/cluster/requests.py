@@ -1,4 +1,4 @@
-"""A cluster's answers to an operator: a server-side dry run of what an item would come to, or a checkup."""
+"""A cluster's answers to an operator: a server-context dry run of what an item would come to, or `doctor`'s checks."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,8 @@ from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.diagnosis import redacted
 from inferfleet.decide.render.spec_diff import changed_fields
 from inferfleet.flows.cluster.context import ClusterContext
-from inferfleet.flows.cluster.doctor import examine
+from inferfleet.flows.cluster.doctor import run_checks
+from inferfleet.flows.cluster.failures import outdated
 from inferfleet.model.api.doctor import ClusterFunction
 from inferfleet.model.api.preview import DryRun, ObjectChange
 from inferfleet.model.base import Json
@@ -19,8 +20,8 @@ from inferfleet.model.state.assignment import Work
 from inferfleet.model.state.requests import LIFETIME_SECONDS, ClusterRequest
 
 
-def _tried(side: ClusterContext, ref: Ref, wanted: Json, live: Json | None) -> ObjectChange | None:
-    result = side.kube.dry_run(ref, wanted)
+def _tried(context: ClusterContext, ref: Ref, wanted: Json, live: Json | None) -> ObjectChange | None:
+    result = context.kube.dry_run(ref, wanted)
     if live is None:
         return ObjectChange(object=str(ref), action="create")
     old, new = (
@@ -31,37 +32,40 @@ def _tried(side: ClusterContext, ref: Ref, wanted: Json, live: Json | None) -> O
     return ObjectChange(object=str(ref), action="update", fields=fields) if fields else None
 
 
-def _dry_run(side: ClusterContext, work: Work) -> DryRun:
-    name, installation = work.assignment.endpoint, side.settings.installation
-    ours = list_ours(side.kube, side.sources, selector(installation, [name]))[0].get(name, {})
+def _dry_run(context: ClusterContext, work: Work) -> DryRun:
+    name, installation = work.assignment.endpoint, context.settings.installation
+    ours = list_ours(context.kube, context.sources, selector(installation, [name]))[0].get(name, {})
     desired, objects, errors = desired_objects(work, installation), [], []
     for ref, wanted in desired.items():
-        if ref not in ours and side.kube.get(ref):
+        if ref not in ours and context.kube.get(ref):
             errors.append(f"{ref} exists and is not this endpoint's")
             continue
         try:
-            objects.append(_tried(side, ref, wanted, ours.get(ref)))
+            objects.append(_tried(context, ref, wanted, ours.get(ref)))
         except ApiError as error:
             errors.append(f"the cluster refuses {ref}: {redacted(error.detail, work.renderings.values())[:500]}")
     objects += [ObjectChange(object=str(ref), action="delete") for ref in ours if ref not in desired]
     return DryRun(objects=[change for change in objects if change], errors=errors)
 
 
-def _answer(side: ClusterContext, errand: ClusterRequest, function: ClusterFunction) -> Json:
-    if errand.work is None:
-        return {"checks": examine(side, function)}
+def _answer(context: ClusterContext, request: ClusterRequest, function: ClusterFunction) -> Json:
+    if request.work is None:
+        return {"checks": run_checks(context, function)}
     try:
-        return {"answer": _dry_run(side, errand.work)}
+        return {"answer": _dry_run(context, request.work)}
     except FailureError as error:
         return {"answer": DryRun(errors=[error.failure.message])}
 
 
-def run_errands(side: ClusterContext, ids: Collection[str], function: ClusterFunction = "reconcile") -> None:
-    errands = side.state.read(Partition.ERRAND, ClusterRequest, ids)
-    # Only reconcile reads the queue. It passes survey's on first, since its own may wait on a silent API.
-    for errand_id in [one for one, errand in errands.items() if errand.examine not in (None, function)]:
-        side.pass_to_survey(errand_id)
-        del errands[errand_id]
-    for errand_id, errand in errands.items():
-        answered = errand.model_copy(update=_answer(side, errand, function))
-        side.state.write(Partition.ERRAND, errand_id, answered, LIFETIME_SECONDS)
+def answer_requests(context: ClusterContext, ids: Collection[str], function: ClusterFunction) -> None:
+    requests, unreadable = context.state.read_each(Partition.ERRAND, ClusterRequest, ids)
+    for request_id, error in unreadable.items():
+        refusal = ClusterRequest(answer=DryRun(errors=[outdated(context, error).failure.message]))
+        context.state.write(Partition.ERRAND, request_id, refusal, LIFETIME_SECONDS)
+    # Only reconcile reads the queue. It passes survey's requests on first, since its own may wait on a silent API.
+    for request_id in [one for one, request in requests.items() if request.examine not in (None, function)]:
+        context.pass_to_survey(request_id)
+        del requests[request_id]
+    for request_id, request in requests.items():
+        answered = request.but(**_answer(context, request, function))
+        context.state.write(Partition.ERRAND, request_id, answered, LIFETIME_SECONDS)

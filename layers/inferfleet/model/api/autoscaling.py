@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, model_validator
 
 from inferfleet.model.base import AnyCase, Real, Whole, Word, Written, matching, nearest
-from inferfleet.model.engines import Framework
-from inferfleet.model.gauges import GAUGES
+from inferfleet.model.engines import ENGINES, Framework
 
 MetricType = Literal["ongoing_requests", "queued_requests", "kv_cache", "sqs_queue_length", "cpu", "memory"]
 ENGINE_METRICS: tuple[MetricType, ...] = ("ongoing_requests", "queued_requests", "kv_cache")
@@ -24,7 +23,7 @@ DEFAULT_TARGETS: dict[MetricType, float] = {
 
 def supported_metrics(framework: Framework) -> list[MetricType]:
     """The best signal first. An unrecognised image may well hold a known engine, so `generic` may name any."""
-    gauges = GAUGES.get(framework)
+    gauges = ENGINES[framework].metrics
     engine: list[MetricType] = []
     if gauges:
         sources = (gauges.running, gauges.waiting, gauges.kv_cache)

@@ -11,11 +11,11 @@ class AnalysisRun(Stored):
     """Evidence adds up for as long as this stays the same."""
     canary: str
     stable: str | None
-    """The revision to compare with; None where only the canary serves."""
+    """The revision to compare with, or None where only the canary serves."""
     weight: float
     """The percentage of traffic that the canary has now."""
     stage: int | None
-    """The step being held; None while replicas or weight are still on their way to it."""
+    """The step being held, or None while replicas or weight are still on their way to it."""
     hold_seconds: float
     regions: int
     """How many regions share the rollout's error budget."""

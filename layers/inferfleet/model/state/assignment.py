@@ -43,6 +43,10 @@ class Rendering(Stored):
     spot: Json | None = None
     """For `mixed`: the patch that turns the on-demand template into the spot one."""
 
+    @property
+    def pods_per_replica(self) -> int:
+        return self.gang.size if self.gang else 1
+
 
 class RevisionSource(Stored):
     """What a revision was made from. Its workloads carry this, so that it can be rendered again after a lost table."""

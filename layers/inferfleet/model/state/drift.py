@@ -10,7 +10,7 @@ Alteration = Literal["changed", "added", "removed", "deleted"]
 
 
 class DriftFinding(Stored):
-    """It names no value, since that may be an env value."""
+    """A finding names no value, since that may be an env value."""
 
     object: str
     field: str
@@ -34,9 +34,9 @@ class Drift(Stored):
     findings: list[DriftFinding] = Field(default_factory=list)
     """What differs now."""
     recent: list[Sighting] = Field(default_factory=list)
-    """A repair can be over before the control plane looks."""
+    """Findings are kept here after their repair, which can be over before the control plane looks."""
     strikes: int = 0
     """How often in a row a repaired field has come back."""
     held_until: float = 0
-    """While another controller keeps undoing repairs, there is none before this."""
+    """While another controller keeps undoing repairs, no repair is made before this time."""
     repair: bool = False

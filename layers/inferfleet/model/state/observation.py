@@ -51,6 +51,16 @@ class Bill(Stored):
     """At the prices of when `gpus` last changed, so that prices alone write nothing."""
 
 
+class CrashedGroup(Stored):
+    """A gang's group that has crashed and has not been ready since."""
+
+    capacity: str
+    index: int
+    leader: str
+    """The UID of its latest leader."""
+    recreations: int = 0
+
+
 class RevisionStatus(Stored):
     """One revision's pods, counted in replicas."""
 
@@ -69,6 +79,9 @@ class RevisionStatus(Stored):
     limited_until: float = 0
     restart: list[tuple[str, str]] = Field(default_factory=list)
     """The name and UID of each leader whose group is to start again."""
+    crashed: list[CrashedGroup] = Field(default_factory=list)
+    runtime_missing: bool = False
+    """A pod waits for the weight runtime's ConfigMap, which someone deleted."""
 
 
 class Found(Stored):

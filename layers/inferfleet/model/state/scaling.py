@@ -1,5 +1,6 @@
 """What a cluster's autoscaler remembers between two samples."""
 
+from inferfleet.model.failure import Failure
 from inferfleet.model.state.base import Stored
 
 
@@ -12,9 +13,9 @@ class Scaling(Stored):
     held: str | None = None
     """Why it is not following the load."""
     moving: bool = False
-    """Sample again soon, not at the next sweep."""
+    """The next sample is due soon, and not only at the next sweep."""
     samples: list[tuple[float, float]] = []
-    """When, and the load then in replicas."""
+    """Each sample's time, and the load then in replicas."""
     high_since: float | None = None
     lows: list[tuple[float, int]] = []
     """Since when each count has been enough, highest first."""
@@ -22,5 +23,6 @@ class Scaling(Stored):
 
 class Scaler(Stored):
     epoch: int
-    """Of the user's last word on the count."""
+    """The `Autoscale.epoch` that the state belongs to."""
     state: Scaling
+    failure: Failure | None = None

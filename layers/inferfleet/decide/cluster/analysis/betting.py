@@ -17,7 +17,7 @@ DECISIVE = 0.25
 # Half of the capital is held back and paid in over the rounds, or a long good spell would bury a later regression.
 RESERVE = 0.5
 RESERVE_HALF_SPENT_AT = 20
-# Far beyond any threshold, and keeps every stored number finite.
+# This cap is far beyond any threshold, and keeps every stored number finite.
 LARGEST_EXPONENT = 60.0
 
 
@@ -42,7 +42,7 @@ def play(bet: Bet, payoffs: Sequence[float]) -> Bet:
 def on_error_split(
     requests: float, errors: float, stable_requests: float, stable_errors: float, ratio: float, margin: float
 ) -> list[float]:
-    """Against "canary's rate <= ratio * stable's + margin", whatever stable's rate is in this interval.
+    """Bets against "canary's rate <= ratio * stable's + margin", whatever stable's rate is in this interval.
 
     The first two terms are the likelihood ratio of which arm each error came from; the third is the most that the
     margin can add to its expectation.
@@ -57,13 +57,13 @@ def on_error_split(
 
 
 def on_error_rate(requests: float, errors: float, limit: float) -> list[float]:
-    """Against "canary's rate <= limit": the binomial likelihood ratio."""
+    """Bets against "canary's rate <= limit": the binomial likelihood ratio."""
     gains = [errors * log(odds) - requests * log(1 + (odds - 1) * limit) for odds in ERROR_ODDS]
     return [exp(gain if gain < LARGEST_EXPONENT else LARGEST_EXPONENT) for gain in gains]
 
 
 def on_timing(seconds: float, tolerated: float) -> list[float]:
-    """Against "a block is as likely to be under the tolerated time, by any factor, as over it by that factor".
+    """Bets against "a block is as likely to be under the tolerated time, by any factor, as over it by that factor".
 
     The score is bounded, so a block is one vote, however many requests it has and however slow its slowest is.
     """

@@ -11,7 +11,7 @@ Sight = Literal["good", "undecided", "blind"]
 class Clock(NamedTuple):
     stage: int | None = None
     running: bool = False
-    """It was running at the last look, so the time since then may count."""
+    """The clock was running at the last look, so the time since then may count."""
     watched: float = 0.0
     undecided: float = 0.0
     held: int | None = None

@@ -14,7 +14,7 @@ FORGIVENESS = 0.1
 class Record(NamedTuple):
     restarts: int
     reloading: bool = False
-    """Restarted and not yet ready again. Loading a model may take far longer than a probe may fail."""
+    """The pod has restarted and is not yet ready again. Loading a model may take far longer than a probe may fail."""
     probe_failing: bool = False
     unready_seconds: float = 0.0
 
@@ -24,14 +24,14 @@ class Health(NamedTuple):
     restarted_at: tuple[float, ...] = ()
 
 
-class Checkup(NamedTuple):
+class Assessment(NamedTuple):
     health: Health
     failure: str | None
     lapse: str | None
-    """Trouble that is within the limits so far."""
+    """A problem that is within the limits so far."""
 
 
-def check(before: Health, canary: Arm, analysis: Analysis, now: float, elapsed: float) -> Checkup:
+def check(before: Health, canary: Arm, analysis: Analysis, now: float, elapsed: float) -> Assessment:
     records = {}
     restarted_at = [at for at in before.restarted_at if now - at < RESTART_WINDOW_SECONDS]
     allowed = analysis.max_restarts
@@ -57,7 +57,7 @@ def check(before: Health, canary: Arm, analysis: Analysis, now: float, elapsed: 
             lapse = f"canary pod {pod.name} lost readiness"
             if record.unready_seconds >= analysis.max_unready_seconds:
                 failure = f"{lapse} for {record.unready_seconds:.0f} s (allowed: {analysis.max_unready_seconds:g} s)"
-    return Checkup(Health(records, tuple(restarted_at)), failure, lapse)
+    return Assessment(Health(records, tuple(restarted_at)), failure, lapse)
 
 
 def _follow(old: Record, pod: Pod, elapsed: float) -> Record:

@@ -6,14 +6,14 @@ from typing import Literal, NamedTuple
 
 from inferfleet.decide.cluster.analysis import health, meter, report, series, signals, statistics, traffic
 from inferfleet.decide.cluster.analysis.clock import Sight, tick
+from inferfleet.decide.cluster.analysis.counters import Counters
 from inferfleet.decide.cluster.analysis.evidence import Evidence
-from inferfleet.decide.cluster.analysis.exposition import Counters
 from inferfleet.decide.cluster.analysis.meter import Reading, Unread
 from inferfleet.decide.cluster.analysis.pods import Arm
 from inferfleet.decide.cluster.analysis.signals import Signal
 from inferfleet.model.state.analysis import AnalysisRun, Verdict
 
-# Times are in scrapes, so that one setting shortens them all.
+# These times are counted in scrapes, so that one setting shortens them all.
 LONGEST_UNCOVERED_GAP = 3
 LEAST_PATIENCE = 12
 # A pod that became ready this shortly before the run was started for it, so all of its requests belong to it.
@@ -25,7 +25,7 @@ class Look(NamedTuple):
     canary: Arm
     stable: Arm | None
     scrapes: Mapping[str, Counters | Unread]
-    """By pod name, for the pods that `meter.sample` chose."""
+    """These are by pod name, for the pods that `meter.sample` chose."""
     signals: "Sequence[Signal]" = ()
 
 
@@ -39,7 +39,7 @@ def judge(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
     analysis, now = run.analysis, look.at
     elapsed = 0.0 if before.looked_at is None else max(now - before.looked_at, 0.0)
     canary, stable = _read(before, run, look, scrape_seconds)
-    checkup = health.check(before.health, look.canary, analysis, now, elapsed)
+    assessment = health.check(before.health, look.canary, analysis, now, elapsed)
     tests = statistics.weigh(before.tests, canary.interval, stable.interval, analysis)
     limits = statistics.thresholds(analysis, run.regions)
     flow = traffic.follow(before.traffic, run, canary, stable, now)
@@ -47,33 +47,33 @@ def judge(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
     patience = max(run.hold_seconds, LEAST_PATIENCE * scrape_seconds)
 
     if test := statistics.convicting(tests, limits):
-        finding = Judgement("failing", report.conviction(test, tests, analysis, limits[test]))
-    elif failure := checkup.failure or signals.confirmed(breaches, look.signals, now):
-        finding = Judgement("failing", failure)
+        judgement = Judgement("failing", report.conviction(test, tests, analysis, limits[test]))
+    elif failure := assessment.failure or signals.confirmed(breaches, look.signals, now):
+        judgement = Judgement("failing", failure)
     elif awaiting_traffic(run):
-        finding = Judgement("idle", "the canary is not being sent traffic yet")
-    elif missing := checkup.lapse or _missing(run, look, canary, stable) or _unserved(run, flow, now, patience):
-        finding = Judgement("no_data", missing)
+        judgement = Judgement("idle", "the canary is not being sent traffic yet")
+    elif missing := assessment.lapse or _missing(run, look, canary, stable) or _unserved(run, flow, now, patience):
+        judgement = Judgement("no_data", missing)
     elif not canary.meter.has_metrics:
-        finding = _without_metrics(run, look)
+        judgement = _without_metrics(run, look)
     elif before.looked_at is None:
-        finding = Judgement("passing", "no regression found so far", "undecided")
+        judgement = Judgement("passing", "no regression found so far", "undecided")
     elif flow.idle(now, patience) or (run.weight <= 0 and not canary.interval.requests):
         why = "the endpoint is idle" if run.weight > 0 else "the canary's weight is 0"
-        finding = Judgement("idle", f"{why}, so the canary is judged by its health alone", "good")
+        judgement = Judgement("idle", f"{why}, so the canary is judged by its health alone", "good")
     else:
         compared = stable.meter.has_metrics and look.stable and look.stable.ready
         basis = "against stable" if compared else "by absolute limits; there are no stable metrics to compare with"
-        finding = Judgement("passing", f"no regression found {basis}", "undecided" if flow.owed else "good")
+        judgement = Judgement("passing", f"no regression found {basis}", "undecided" if flow.owed else "good")
 
     # Counters tell what happened in a gap between looks; queries, alarms and probes do not.
     covered = canary.unbroken and not look.signals
     seconds = elapsed if covered else min(elapsed, LONGEST_UNCOVERED_GAP * scrape_seconds)
-    clock = tick(before.clock, run, "blind" if breaches else finding.sight, seconds)
+    clock = tick(before.clock, run, "blind" if breaches else judgement.sight, seconds)
     verdict = Verdict(
         run=run.id,
-        outcome=finding.outcome,
-        message=finding.message,
+        outcome=judgement.outcome,
+        message=judgement.message,
         held=None if breaches else clock.held,
         evidence=report.figures(tests, limits, look.signals) | {"watched_seconds": round(clock.watched, 1)},
     )
@@ -83,7 +83,7 @@ def judge(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
         looked_at=now,
         canary=canary.meter,
         stable=stable.meter,
-        health=checkup.health,
+        health=assessment.health,
         tests=tests,
         traffic=flow,
         breaches=breaches,
@@ -93,7 +93,7 @@ def judge(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
 
 
 def awaiting_traffic(run: AnalysisRun) -> bool:
-    """No data is due yet, and pausing for the lack of it would keep it from ever coming."""
+    """Whether the canary has no weight yet. A pause for lack of data would then keep the data from ever coming."""
     return run.stage is None and run.weight <= 0
 
 
@@ -107,7 +107,7 @@ def _read(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
         new_since = math.inf if before.looked_at is None else before.looked_at
         stable = meter.read(before.stable, look.stable, look.scrapes, new_since, warmup)
     if before.looked_at is None:
-        # Stable has only just been marked, so a new pod's first requests wait a look for something to compare with.
+        # Stable has no interval until the second look, so a new pod's first requests are kept back until then.
         new = {pod.key for pod in look.canary.ready if pod.ready_since >= before.started_at - NEW_POD * scrape_seconds}
         marks = {key: mark for key, mark in canary.meter.marks.items() if key not in new}
         canary = Reading(canary.meter._replace(marks=marks), unreadable=canary.unreadable)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from inferfleet.decide.cluster.analysis.exposition import Counters, Timed
+from inferfleet.decide.cluster.analysis.counters import Counters, Timed
 from inferfleet.decide.cluster.analysis.pods import Arm, Pod
 from inferfleet.model.engines import ENGINES
 
-# Bounds the load on the API server and the size of the evidence. The tests use only the counts that they see.
+# This bounds the load on the API server and the size of the evidence. The tests use only the counts that they see.
 SAMPLED_PODS = 32
 
 
@@ -19,7 +19,7 @@ class Unread(NamedTuple):
 
 class Interval(NamedTuple):
     requests: float = 0.0
-    """Finished, the errors included."""
+    """The requests that finished, including the errors."""
     errors: float = 0.0
     backlog: float = 0.0
     """How much the number of requests in flight grew."""
@@ -81,17 +81,17 @@ def read(meter: Meter, arm: Arm, scrapes: Mapping[str, Counters | Unread], new_s
 
     has_metrics = meter.has_metrics or len(unread) < len(pods)
     if has_metrics or ENGINES[arm.framework].metrics:
-        faults = unread
+        unexpected = unread
     else:
-        faults = [(pod, why) for pod, why in unread if not why.absent]
-    mostly_unread = faults and 2 * len(faults) >= len(pods)
+        unexpected = [(pod, why) for pod, why in unread if not why.absent]
+    mostly_unread = unexpected and 2 * len(unexpected) >= len(pods)
     return Reading(
         meter=Meter(marks, has_metrics),
         interval=_sum(intervals),
         in_flight=in_flight,
         coverage=len(intervals) / len(arm.ready) if intervals else 0.0,
         unbroken=bool(pods) and unbroken and not unread,
-        unreadable=f"pod {faults[0][0].name}: {faults[0][1].cause}" if mostly_unread else None,
+        unreadable=f"pod {unexpected[0][0].name}: {unexpected[0][1].cause}" if mostly_unread else None,
     )
 
 

@@ -9,7 +9,7 @@ MOST_POINTS = 40
 
 
 class Tally(NamedTuple):
-    """Sums, since means could not be merged."""
+    """The values are sums, since means could not be merged."""
 
     requests: float = 0.0
     errors: float = 0.0
@@ -24,7 +24,7 @@ class Tally(NamedTuple):
 
 class Point(NamedTuple):
     at: float
-    """Of its last look, as is the weight."""
+    """The time of the point's last look. The weight is from that look too."""
     weight: float
     looks: int
     canary: Tally

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from inferfleet.decide.cluster.analysis.betting import Bet, on_error_rate, on_error_split, on_timing, play
-from inferfleet.decide.cluster.analysis.exposition import Timed
+from inferfleet.decide.cluster.analysis.counters import Timed
 from inferfleet.decide.cluster.analysis.meter import Interval
 from inferfleet.model.api.analysis import Analysis
 

@@ -14,11 +14,11 @@ STARVED_LOOKS = 3
 
 class Traffic(NamedTuple):
     last_request_at: float | None = None
-    """In either arm."""
+    """When either arm last finished a request."""
     passed_over: float = 0.0
     """Stable's requests since the canary last had one."""
     surprise: float = 0.0
-    """Minus the log of the chance of that."""
+    """Minus the log of the chance that a fair split sends stable so many in a row."""
     looks: int = 0
     waiting_since: float | None = None
     """Since when the canary has had requests in flight and finished none."""

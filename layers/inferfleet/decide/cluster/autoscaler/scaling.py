@@ -1,4 +1,4 @@
-"""One step of an endpoint's autoscaler in one region."""
+"""One step of an endpoint's autoscaler in one cluster."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from inferfleet.model.api.autoscaling import RESOURCE_METRICS, Autoscaling, Metr
 from inferfleet.model.state.scaling import Scaling
 
 FAST_SECONDS = 10
-"""Between samples while load is moving."""
+"""The time between samples while load is moving."""
 TOLERANCE = 0.05
 # While pods load, the backlog that they will clear keeps growing, and would be counted as a call for more.
 GROWTH_WHILE_LOADING = 2
@@ -49,8 +49,9 @@ def scale(
         count = current if tolerated else math.ceil(replicas - _EPSILON)
         return min(max(count, policy.min_replicas), policy.max_replicas)
 
-    # A partial reading is a lower bound, which is news only if it is high.
-    sample = max(load.replicas, current) if load.missing else load.replicas
+    # A partial reading is a lower bound, which is news only if it is high. With no pods, only a queue can be
+    # missing, and one replica is started for the messages that may be waiting there.
+    sample = max(load.replicas, current, 1) if load.missing else load.replicas
     before = samples[-1][1] if samples else sample
     samples = _window([*samples, (now, round(sample, 3))], now - policy.look_back_seconds)
     latest, wanted = wants(sample), wants(_mean(samples, now - policy.look_back_seconds))
@@ -64,7 +65,7 @@ def scale(
         count = wants(current)
         reason = f"{'min' if count > current else 'max'}_replicas is {count}"
     elif not current and latest:
-        count, reason = latest, f"woken: {load.cause}"
+        count, reason = latest, f"woken: {load.cause if load.replicas else 'its queue cannot be read'}"
     elif high_since is not None and now - high_since >= policy.upscale_delay_seconds:
         count = min(wanted, ceiling)
         reason = load.cause if count > current else reason
@@ -98,7 +99,7 @@ def _load(policy: Autoscaling, readings: Mapping[str, Reading], ready: int, curr
         if reading is None or (metric.queue_url is None and reading.replicas < max(ready, 1)):
             missing.append(metric.type)
         if reading is not None:
-            asked.append((reading.total / metric.per_replica, metric))
+            asked.append((_total(metric, reading, current) / metric.per_replica, metric))
     if not policy.min_replicas:
         # An idle pod still uses some CPU and memory, which must not keep the last one awake.
         asked = [
@@ -108,7 +109,7 @@ def _load(policy: Autoscaling, readings: Mapping[str, Reading], ready: int, curr
         return _Load(0, "", missing)
     replicas, metric = max(asked, key=lambda one: one[0])
     unit = "%" if metric.type in (*RESOURCE_METRICS, "kv_cache") else ""
-    total = round(readings[metric.key].total, 1)
+    total = round(replicas * metric.per_replica, 1)
     cause = f"{metric.type} totals {total:g}{unit}, for a target of {metric.per_replica:g}{unit} per replica"
     if all(one.type == "queued_requests" for one in policy.metrics):
         # An empty queue does not say how much room is spare, so that is found out one replica at a time.
@@ -116,14 +117,25 @@ def _load(policy: Autoscaling, readings: Mapping[str, Reading], ready: int, curr
     return _Load(replicas, cause, list(dict.fromkeys(missing)))
 
 
+def _total(metric: Metric, reading: Reading, current: int) -> float:
+    """A pod uses memory and CPU merely by running, so surge pods, held canaries and standbys must not add load."""
+    if metric.type not in RESOURCE_METRICS:
+        return reading.total
+    counted = reading.busiest(current)
+    if metric.type == "memory":
+        return counted
+    # The work of an extra pod comes back to the others when it goes, so its CPU may keep the count from falling.
+    return min(reading.total, max(counted, current * metric.per_replica))
+
+
 def _window(samples: Samples, start: float) -> Samples:
-    """With the last one from before `start`, which stands for the time up to the next."""
+    """The window keeps the last sample from before `start`, which stands for the time up to the next."""
     first = max((index for index, (at, _) in enumerate(samples) if at <= start), default=0)
     return samples[first:][-_MOST_SAMPLES:]
 
 
 def _mean(samples: Samples, start: float) -> float:
-    """By time, so that a burst of fast samples weighs no more than it lasted."""
+    """The mean is weighted by time, so that a burst of fast samples weighs no more than it lasted."""
     now = end = samples[-1][0]
     if now <= start:
         return samples[-1][1]

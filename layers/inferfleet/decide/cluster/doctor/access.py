@@ -15,8 +15,8 @@ def rbac_fix(region: str) -> str:
     return f"inferfleet cluster rbac --region {region} | kubectl apply -f -"
 
 
-def unreachable(settings: Settings, region: str, why: str) -> CheckResult:
-    cluster = settings.clusters[region]
+def unreachable(settings: Settings, cluster_id: str, why: str) -> CheckResult:
+    cluster, region = settings.clusters[cluster_id], settings.region_of(cluster_id)
     if "cannot describe" in why:
         fix = f"check that {region} has an active EKS cluster named {cluster.name}, and that the function reaches EKS"
     elif "certificate" in why and cluster.certificate_authority:
@@ -28,13 +28,13 @@ def unreachable(settings: Settings, region: str, why: str) -> CheckResult:
     return failed(why, fix)
 
 
-def identity(settings: Settings, region: str, function: ClusterFunction, groups: list[str] | None) -> CheckResult:
+def identity(settings: Settings, cluster_id: str, function: ClusterFunction, groups: list[str] | None) -> CheckResult:
     """`groups` is None if the API refused the token."""
-    resources, cluster = Resources(settings), settings.clusters[region]
+    resources, cluster, region = Resources(settings), settings.clusters[cluster_id], settings.region_of(cluster_id)
     group = resources.kubernetes_group(function)
     if groups is not None and group in groups:
         return passed(f"the cluster knows it as {group}")
-    role = resources.arn("iam", f"role/{resources.cluster_role(region, function)}", region)
+    role = resources.arn("iam", f"role/{resources.cluster_role(cluster_id, function)}", cluster_id)
     entry = f"--region {region} --cluster-name {cluster.name} --principal-arn {role} --kubernetes-groups {group}"
     if groups is not None:
         return failed(f"its role is not in the group {group}", f"aws eks update-access-entry {entry}")
@@ -45,9 +45,9 @@ def identity(settings: Settings, region: str, function: ClusterFunction, groups:
     )
 
 
-def needs(settings: Settings, region: str, function: ClusterFunction) -> list[Json]:
+def needs(settings: Settings, cluster_id: str, function: ClusterFunction) -> list[Json]:
     """Each right that `cluster rbac` gives the function, as an access review's `resourceAttributes`."""
-    objects, group = cluster_access(settings, region), Resources(settings).kubernetes_group(function)
+    objects, group = cluster_access(settings, cluster_id), Resources(settings).kubernetes_group(function)
     rules = {
         (one["kind"], one["metadata"].get("namespace"), one["metadata"]["name"]): one["rules"]
         for one in objects

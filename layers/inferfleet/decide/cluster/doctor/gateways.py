@@ -1,15 +1,16 @@
 """Whether a gateway will take our routes, and let a long generation finish."""
 
 from inferfleet.decide.cluster.doctor import Read
-from inferfleet.decide.cluster.objects.desired import REQUEST_TIMEOUT
+from inferfleet.decide.cluster.traffic import traffic_through
 from inferfleet.model.api.doctor import CheckResult, failed, passed, unknown
 from inferfleet.model.api.settings import Gateway
 from inferfleet.model.base import Json
-from inferfleet.model.kinds import GRANT, ROUTE, TARGET_GROUP
+from inferfleet.model.kinds import ROUTE, TARGET_GROUP
 
 API = f"/apis/{ROUTE.api_version}"
 LOAD_BALANCER_CONTROLLER = "gateway.k8s.aws/alb"
-ALB_CONTROLLERS = (LOAD_BALANCER_CONTROLLER, "eks.amazonaws.com/gateway-alb")
+# The `controller` that the settings must name for a GatewayClass, where that is not `generic`.
+SETTINGS = {LOAD_BALANCER_CONTROLLER: "alb", "eks.amazonaws.com/gateway-alb": "alb"}
 IDLE_TIMEOUT = "idle_timeout.timeout_seconds"
 ALB_IDLE_SECONDS = 60
 
@@ -42,8 +43,8 @@ def _admits(read: Read, gateway: Gateway, listener: Json, namespace: str) -> boo
 
 
 def routing(read: Read, gateway: Gateway, namespaces: list[str]) -> CheckResult:
-    key, alb = gateway.key, gateway.controller == "alb"
-    for kind in (ROUTE, GRANT, *([TARGET_GROUP] if alb else [])):
+    key = gateway.key
+    for kind in traffic_through(gateway).owned:
         served = read(f"/apis/{kind.api_version}") or {}
         if all(resource["name"] != kind.plural for resource in served.get("resources", [])):
             owner = "AWS Load Balancer Controller's" if kind is TARGET_GROUP else "Gateway API's"
@@ -53,8 +54,9 @@ def routing(read: Read, gateway: Gateway, namespaces: list[str]) -> CheckResult:
         return failed(f"there is no Gateway {key}", "create it, or correct `gateways` in the settings and deploy")
     if of_class is None:
         return failed(f"{key} names the missing GatewayClass {live['spec']['gatewayClassName']}", "create that class")
-    if ((controller := of_class["spec"]["controllerName"]) in ALB_CONTROLLERS) != alb:
-        fix = f"set its `controller` to {'generic' if alb else 'alb'} in the settings, and deploy"
+    controller = of_class["spec"]["controllerName"]
+    if (setting := SETTINGS.get(controller, "generic")) != gateway.controller:
+        fix = f"set its `controller` to {setting} in the settings, and deploy"
         return failed(f"{key} is run by {controller}, but the settings say {gateway.controller}", fix)
     listeners = [
         one
@@ -75,7 +77,7 @@ def routing(read: Read, gateway: Gateway, namespaces: list[str]) -> CheckResult:
 
 
 def _configuration(read: Read, reference: Json | None, namespace: str) -> Json | None:
-    """Its spec: empty with no reference, and None if the reference leads nowhere."""
+    """The configuration's spec, which is empty with no reference, and None if the reference leads nowhere."""
     if not reference:
         return {}
     where = f"namespaces/{reference.get('namespace') or namespace}/loadbalancerconfigurations/{reference['name']}"
@@ -88,7 +90,8 @@ def idle_timeout(read: Read, gateway: Gateway) -> CheckResult:
     if live is None or of_class is None:
         return unknown(f"not checked: {key} or its class is missing")
     if (controller := of_class["spec"]["controllerName"]) != LOAD_BALANCER_CONTROLLER:
-        asks = f"; routes ask for a request timeout of {REQUEST_TIMEOUT}" if gateway.controller == "generic" else ""
+        timeout = traffic_through(gateway).request_timeout
+        asks = f"; routes ask for a request timeout of {timeout}" if timeout else ""
         fix = "check that it, and any load balancer before it, waits out your longest answer that is not streamed"
         return unknown(f"the idle timeout of {controller} cannot be read{asks}", fix)
     own = _configuration(read, live["spec"].get("infrastructure", {}).get("parametersRef"), gateway.namespace)

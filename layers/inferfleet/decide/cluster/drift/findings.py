@@ -1,9 +1,8 @@
 """What others have done to an endpoint's objects, and whether now is the time to undo it."""
 
 from inferfleet.decide.cluster.drift.ownership import Difference, differences
-from inferfleet.decide.cluster.objects.desired import Objects, generation_of
 from inferfleet.model.failure import clip
-from inferfleet.model.kinds import Ref
+from inferfleet.model.kinds import Objects, Ref
 from inferfleet.model.state.assignment import Assignment
 from inferfleet.model.state.drift import Drift, DriftFinding, Sighting
 
@@ -15,12 +14,13 @@ LONGEST_HOLD_SWEEPS = 60
 _STEERING = ("spec.replicas", "spec.rules", "spec.selector")
 
 
-def findings(assignment: Assignment, desired: Objects, live: Objects, *, was_applied: bool) -> list[DriftFinding]:
+def findings(assignment: Assignment, written: Objects, live: Objects) -> list[DriftFinding]:
+    """`written` are the desired objects that have been applied already."""
     policy, found = assignment.drift, []
-    for ref, wanted in desired.items() if policy.mode != "ignore" else ():
+    for ref, wanted in written.items() if policy.mode != "ignore" else ():
         if ref not in live:
-            found += [DriftFinding(object=str(ref), field="", change="deleted", manager=None)] if was_applied else []
-        elif generation_of(live[ref]) == assignment.generation:
+            found.append(DriftFinding(object=str(ref), field="", change="deleted", manager=None))
+        else:
             found += [
                 DriftFinding(
                     object=str(ref), field=clip(one.field, 200), change=one.change, manager=one.manager, at=one.at
@@ -52,7 +52,7 @@ def track(assignment: Assignment, found: list[DriftFinding], before: Drift, swee
 def sort_out(
     assignment: Assignment, ref: Ref, found: list[Difference], *, repair: bool, new: bool
 ) -> tuple[list[Difference], list[Difference]]:
-    """Those to undo, and the changes that an apply is to leave alone. `new`: the object is due a new assignment."""
+    """Returns the differences to undo, and those that an apply leaves alone. `new` says that the object lags."""
     undo = [one for one in found if repair and not assignment.drift.ignores(ref.kind.name, one.field)]
     # In `repair` mode a change that is not yet reported is undone too, since the apply has to happen anyway.
     protected = [

@@ -107,7 +107,7 @@ def _walk(
     for step in sorted(known.difference(own)):
         added = _child(live, step)
         if not (added is _ABSENT or is_blank(added) or step[2:] in _ALLOCATED or added in _DEFAULTS.get(step[2:], ())):
-            # One that is ours is left from a repair that was cut short.
+            # An addition that no other manager owns is left from a repair that was cut short.
             manager = next((manager for manager in reversed(theirs) if step in theirs[manager]), None)
             yield Difference(_name((*steps, step)), "added", manager, (*steps, step))
 
@@ -117,7 +117,7 @@ def _merged(first: Json, second: Json) -> Json:
 
 
 def differences(wanted: Json, live: Json) -> list[Difference]:
-    """Labels and annotations that others add are theirs to add."""
+    """Labels and annotations that others add do not count as differences."""
     ours: Json = {}
     theirs: dict[str, Json] = {}
     times: dict[str | None, str | None] = {}

@@ -1,15 +1,16 @@
 """The writes that take a cluster from what it has to what is assigned."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from inferfleet.decide.cluster.drift.findings import sort_out
 from inferfleet.decide.cluster.drift.ownership import differences, taking_over, without
-from inferfleet.decide.cluster.objects.desired import Objects, generation_of, labels_of, unaccounted
-from inferfleet.model import kinds
+from inferfleet.decide.cluster.live import annotations_of, generation_of, labels_of, was_written_by_us
+from inferfleet.decide.cluster.objects.memory import unaccounted
 from inferfleet.model.base import Json
 from inferfleet.model.failure import Code, Failure, failure
-from inferfleet.model.kinds import Ref
-from inferfleet.model.names import GENERATION, REVISION, owner_labels
+from inferfleet.model.kinds import BUDGET, WORKLOADS, Objects, Ref
+from inferfleet.model.names import REVISION, SCALED, SOURCE
 from inferfleet.model.state.assignment import Assignment
 from inferfleet.model.state.observation import Observation, was_applied
 
@@ -18,7 +19,7 @@ from inferfleet.model.state.observation import Observation, was_applied
 class Apply:
     body: Json
     managed_fields: list[Json] | None = None
-    """To be set first, so that the apply removes what others added."""
+    """These are set first, so that the apply removes what others added."""
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,28 @@ class Changes:
     blocked: Failure | None = None
 
 
-def is_ours(live: Json, installation: str, endpoint: str) -> bool:
-    return owner_labels(installation, endpoint).items() <= labels_of(live).items()
+def is_absent(
+    assignment: Assignment, desired: Objects, ours: Objects, observation: Observation | None, now: float
+) -> bool:
+    """Whether the endpoint is missing from the cluster, and may be created only for a new generation."""
+    too_late = was_applied(assignment, observation) or now > assignment.start_by
+    return too_late and bool(desired) and not any(map(was_written_by_us, ours.values()))
 
 
 def lagging(assignment: Assignment, desired: Objects, ours: Objects, observation: Observation | None) -> list[Ref]:
-    """An object that goes missing once the assignment is applied is drift, and does not lag."""
+    """The objects that have yet to be written. One that goes missing after it was applied is drift instead.
+
+    An earlier release may have applied this generation with a budget for each revision, and with fewer annotations.
+    """
     complete = was_applied(assignment, observation)
-    return [
-        ref for ref in desired if (generation_of(ours[ref]) != assignment.generation if ref in ours else not complete)
-    ]
 
+    def lags(ref: Ref, wanted: Json) -> bool:
+        if (live := ours.get(ref)) is None:
+            return not complete or (ref.kind is BUDGET and any(r.kind is BUDGET and r not in desired for r in ours))
+        lacking = annotations_of(wanted).keys() - annotations_of(live).keys()
+        return generation_of(live) != assignment.generation or SOURCE in lacking or SCALED in lacking
 
-def is_ours_to_delete(live: Json) -> bool:
-    """Controllers copy our labels onto their own objects, but not our annotation."""
-    return GENERATION in live["metadata"].get("annotations", {})
+    return [ref for ref, wanted in desired.items() if lags(ref, wanted)]
 
 
 def surplus(assignment: Assignment, desired: Objects, ours: Objects) -> list[Ref]:
@@ -51,22 +59,18 @@ def surplus(assignment: Assignment, desired: Objects, ours: Objects) -> list[Ref
         ref
         for ref, live in ours.items()
         if ref not in desired
-        and is_ours_to_delete(live)
-        and (ref.kind not in kinds.WORKLOADS or labels_of(live).get(REVISION) in named)
+        and was_written_by_us(live)
+        and (ref.kind not in WORKLOADS or labels_of(live).get(REVISION) in named)
     ]
 
 
-def needs_binding(assignment: Assignment, desired: Objects, ours: Objects) -> list[Ref]:
-    """Workloads about to get their first pods behind AWS's load balancer, which gates only pods that it expects."""
-    if not assignment.gateway or assignment.gateway.controller != "alb":
-        return []
-    return [
-        ref
+def starting(desired: Objects, ours: Objects) -> Objects:
+    """The workloads that are about to get their first pods."""
+    return {
+        ref: wanted
         for ref, wanted in desired.items()
-        if ref.kind in kinds.WORKLOADS
-        and wanted["spec"]["replicas"]
-        and not (ref in ours and ours[ref]["spec"]["replicas"])
-    ]
+        if ref.kind in WORKLOADS and wanted["spec"]["replicas"] and not (ref in ours and ours[ref]["spec"]["replicas"])
+    }
 
 
 def _applies(
@@ -93,20 +97,22 @@ def changes(
     desired: Objects,
     ours: Objects,
     observation: Observation | None,
-    foreign: list[Ref],
-    unbound: list[Ref],
+    foreign: Collection[Ref],
+    held_back: Mapping[Ref, Failure],
+    now: float,
 ) -> Changes:
-    if unaccounted(assignment, ours) or any(generation_of(live) > assignment.generation for live in ours.values()):
+    """`foreign` are desired names that someone else's objects have. `held_back` comes from `Traffic.held_back`."""
+    if (
+        unaccounted(assignment, ours)
+        or any(generation_of(live) > assignment.generation for live in ours.values())
+        or is_absent(assignment, desired, ours, observation, now)
+    ):
         return Changes()
     due, spare = _applies(assignment, desired, ours, observation), surplus(assignment, desired, ours)
     if foreign:
         # What exists still follows the item, so that a stop frees its GPUs.
         message = f"{', '.join(map(str, foreign))} exists and is not this endpoint's; remove it or rename the endpoint"
-        return Changes(
-            {ref: one for ref, one in due.items() if ref in ours}, spare, failure(Code.NAME_CONFLICT, message)
-        )
-    if unbound := [ref for ref in unbound if ref in due]:
-        message = f"waiting for the load balancer controller to bind the Service of {unbound[0]}"
-        rest = {ref: one for ref, one in due.items() if ref not in unbound}
-        return Changes(rest, spare, failure(Code.BINDING_PENDING, message))
-    return Changes(due, spare)
+        existing = {ref: one for ref, one in due.items() if ref in ours}
+        return Changes(existing, spare, failure(Code.NAME_CONFLICT, message))
+    waiting = next((why for ref, why in held_back.items() if ref in due), None)
+    return Changes({ref: one for ref, one in due.items() if ref not in held_back}, spare, waiting)

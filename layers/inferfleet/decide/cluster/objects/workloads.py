@@ -15,6 +15,8 @@ class Workload(NamedTuple):
     replicas: int
     capacity: str
     """Its pods' `CAPACITY` label; empty unless the revision is mixed."""
+    vacancies: int
+    """How many of `replicas` are unready groups that nobody waits for."""
 
 
 def workloads(endpoint: str, assigned: RevisionAssignment, rendering: Rendering) -> list[Workload]:
@@ -26,15 +28,14 @@ def workloads(endpoint: str, assigned: RevisionAssignment, rendering: Rendering)
         if gang
         else revision_name(endpoint, assigned.revision)
     )
-    counts = {"on-demand": assigned.on_demand, "spot": assigned.spot} if rendering.spot else {"": assigned.replicas}
-    return [
-        Workload(
-            Ref(kind, rendering.namespace, f"{name}-spot" if capacity == "spot" else name),
-            min(count, assigned.limits.get(capacity, count)),
-            capacity,
-        )
-        for capacity, count in counts.items()
-    ]
+    mixed = {"on-demand": assigned.on_demand, "spot": assigned.spot}
+    found = []
+    for capacity, count in (mixed if rendering.spot else {"": assigned.replicas + assigned.standby}).items():
+        vacancies = assigned.vacancies.get(capacity, 0)
+        replicas = min(count + vacancies, assigned.limits.get(capacity, count + vacancies))
+        ref = Ref(kind, rendering.namespace, f"{name}-spot" if capacity == "spot" else name)
+        found.append(Workload(ref, replicas, capacity, min(vacancies, replicas)))
+    return found
 
 
 def workload_spec(workload: Workload, rendering: Rendering, labels: dict[str, str]) -> Json:

@@ -1,17 +1,18 @@
-"""Why pods are not ready, or a route not in force, in the words of whoever knows."""
+"""Why pods are not ready, in the words of whoever knows. Those words are given a type here and nowhere else."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+from inferfleet.decide.cluster.live import condition, containers_of, has_condition, is_terminating
 from inferfleet.decide.render.pod_policy import values_at
-from inferfleet.model.api.settings import Gateway
 from inferfleet.model.base import Json
 from inferfleet.model.failure import Code, Failure, failure
-from inferfleet.model.kinds import Ref
 from inferfleet.model.names import WEIGHTS_CONTAINER
 from inferfleet.model.state.assignment import Rendering
 
+CRASHES = (Code.CRASH_LOOP, Code.OUT_OF_MEMORY)
 _WAITING = {
     "ErrImagePull": Code.IMAGE_PULL,
     "ImagePullBackOff": Code.IMAGE_PULL,
@@ -25,6 +26,14 @@ _TELLING = [
     *(Code.OUT_OF_MEMORY, Code.CRASH_LOOP, Code.IMAGE_PULL, Code.MISSING_REFERENCE, Code.POD_REJECTED),
     *(Code.MOUNT_FAILED, Code.QUOTA_EXCEEDED, Code.UNSCHEDULABLE, Code.NOT_READY),
 ]
+# The scheduler's reasons for ruling a node out that no pod's leaving would change.
+_OF_THE_NODE = re.compile(r"node affinity|node selector|NodeAffinity|taint|were unschedulable")
+
+
+class Cause(NamedTuple):
+    code: Code
+    message: str
+    contended: bool = False
 
 
 def redacted(text: str, renderings: Iterable[Rendering]) -> str:
@@ -38,22 +47,15 @@ def redacted(text: str, renderings: Iterable[Rendering]) -> str:
     return text
 
 
-def condition(owner: Json, kind: str) -> Json:
-    return next((found for found in owner.get("conditions") or [] if found.get("type") == kind), {})
-
-
-def is_ready(pod: Json) -> bool:
-    return condition(pod.get("status", {}), "Ready").get("status") == "True"
-
-
-def containers_of(pod: Json) -> list[Json]:
-    status = pod.get("status", {})
-    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-
-
 def is_creating(pod: Json) -> bool:
     reasons = (one.get("state", {}).get("waiting", {}).get("reason") for one in containers_of(pod))
     return any(reason in ("ContainerCreating", "PodInitializing") for reason in reasons)
+
+
+def has_crashed(pod: Json) -> bool:
+    """A container that ends while its pod terminates was stopped, and did not crash."""
+    exits = (one.get("state", {}).get("terminated", {}).get("exitCode") for one in containers_of(pod))
+    return restarts([pod]) > 0 or (not is_terminating(pod) and any(exits))
 
 
 def report_of(container: Json) -> Json:
@@ -78,35 +80,54 @@ def weight_reports(pods: Iterable[Json]) -> list[Json]:
 
 
 def weights_origin(pods: list[Json], rendering: Rendering) -> str | None:
-    """The furthest that any pod had to go."""
+    """Names the furthest place that any pod had to get its weights from."""
     reports = {str(report.get("outcome")): report for report in weight_reports(pods)}
     if cause := weights_failure(reports.get("engine", {})):
         return redacted(f"left to the engine: {cause.code}: {cause.message}", [rendering])
     return next((f"verified, from the {origin}" for origin in ("source", "mirror", "cache") if origin in reports), None)
 
 
-def _container_causes(container: Json) -> Iterator[tuple[Code, str]]:
+def _container_causes(container: Json) -> Iterator[Cause]:
     state, name = container.get("state", {}), container["name"]
     waiting = state.get("waiting", {})
     ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
     if code := _WAITING.get(waiting.get("reason")):
         what = f"cannot pull image {container.get('image')}" if code is Code.IMAGE_PULL else f"cannot start {name}"
-        yield code, f"{what}: {waiting['reason']}: {waiting.get('message', '')}"
+        yield Cause(code, f"{what}: {waiting['reason']}: {waiting.get('message', '')}")
     elif name == WEIGHTS_CONTAINER and (cause := weights_failure(report_of(container))):
-        yield cause.code, f"weights: {cause.message}"
+        yield Cause(cause.code, f"weights: {cause.message}")
     elif ended and ended.get("reason") == "OOMKilled":
-        yield Code.OUT_OF_MEMORY, f"container {name} ran out of memory (OOMKilled, exit code {ended['exitCode']})"
+        why = f"OOMKilled, exit code {ended['exitCode']}"
+        yield Cause(Code.OUT_OF_MEMORY, f"container {name} ran out of memory ({why})")
     elif ended:
-        # Its last words are left out: programs print their configuration.
-        yield Code.CRASH_LOOP, f"container {name} is in a crash loop (exit code {ended['exitCode']})"
+        # The termination message is left out, since programs print their configuration.
+        yield Cause(Code.CRASH_LOOP, f"container {name} is in a crash loop (exit code {ended['exitCode']})")
 
 
-def _pod_causes(pod: Json, mounts: Mapping[str, str]) -> Iterator[tuple[Code, str]]:
+def scheduling_cause(text: str) -> Cause:
+    """Reads "0/3 nodes are available: 1 Insufficient cpu, 2 node(s) were unschedulable. preemption: ..."."""
+    summary = re.split(r" (?:no new claims|preemption:)", text)[0]
+    _, listed, reasons = summary.partition(" nodes are available: ")
+    hopeless = listed and all(map(_OF_THE_NODE.search, re.split(r", (?=\d+ )", reasons)))
+    return Cause(Code.UNSCHEDULABLE, f"unschedulable: {summary}", not (hopeless or "no nodes available" in summary))
+
+
+def _mount_cause(text: str) -> Cause:
+    if re.search(r"Multi-Attach|ReadWriteOncePod|already (in use|used|attached|exclusively)", text):
+        return Cause(Code.MOUNT_FAILED, text, contended=True)
+    return Cause(Code.MISSING_REFERENCE if "not found" in text else Code.MOUNT_FAILED, text)
+
+
+def lacks_runtime(unready: list[Json], mounts: Mapping[str, str], rendering: Rendering) -> bool:
+    errors = (mounts.get(pod["metadata"]["uid"], "") for pod in unready if is_creating(pod))
+    return rendering.weights is not None and any(rendering.weights.runtime in error for error in errors)
+
+
+def _pod_causes(pod: Json, mounts: Mapping[str, str]) -> Iterator[Cause]:
     status = pod.get("status", {})
     scheduled = condition(status, "PodScheduled")
     if scheduled.get("status") == "False":
-        reason = str(scheduled.get("message") or scheduled.get("reason"))
-        yield Code.UNSCHEDULABLE, f"unschedulable: {re.split(r' (?:no new claims|preemption:)', reason)[0]}"
+        yield scheduling_cause(str(scheduled.get("message") or scheduled.get("reason")))
     for container in containers_of(pod):
         # An init container that has done its work is not ready either, on older kubelets.
         done = (
@@ -116,43 +137,23 @@ def _pod_causes(pod: Json, mounts: Mapping[str, str]) -> Iterator[tuple[Code, st
         if not (container.get("ready") or done):
             yield from _container_causes(container)
     if is_creating(pod) and (message := mounts.get(pod["metadata"]["uid"])):
-        yield Code.MISSING_REFERENCE if "not found" in message else Code.MOUNT_FAILED, message
+        yield _mount_cause(message)
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", [])]
-    if gates and condition(status, "ContainersReady").get("status") == "True":
-        yield Code.NOT_READY, f"a pod is up, but its readiness gate is not met: {', '.join(gates)}"
+    if gates and has_condition(pod, "ContainersReady"):
+        yield Cause(Code.NOT_READY, f"a pod is up, but its readiness gate is not met: {', '.join(gates)}")
 
 
-def pod_failure(workloads: list[Json], unready: list[Json], mounts: Mapping[str, str], rendering: Rendering) -> Failure:
-    """For a revision that is short of ready pods. `mounts` has the last mount error by pod UID."""
+def pod_cause(workloads: list[Json], unready: list[Json], mounts: Mapping[str, str], rendering: Rendering) -> Cause:
+    """Why a revision is short of ready pods. `mounts` has the last mount error by pod UID."""
     causes = [cause for pod in unready for cause in _pod_causes(pod, mounts)]
-    conditions = (condition(workload.get("status", {}), "ReplicaFailure") for workload in workloads)
-    for refused in (found for found in conditions if found.get("status") == "True"):
-        reason = re.sub(r'^pods "[^"]*" is ', "a pod is ", refused.get("message", ""))
-        causes.append((Code.QUOTA_EXCEEDED if "exceeded quota" in reason else Code.POD_REJECTED, reason))
-    causes.append((Code.NOT_READY, f"a pod does not pass its health check at {rendering.health_path}"))
-    code, message = min(causes, key=lambda cause: _TELLING.index(cause[0]) if cause[0] in _TELLING else -1)
-    return failure(code, redacted(message, [rendering]))
+    for workload in (one for one in workloads if has_condition(one, "ReplicaFailure")):
+        refusal = condition(workload["status"], "ReplicaFailure").get("message", "")
+        reason, over_quota = re.sub(r'^pods "[^"]*" is ', "a pod is ", refusal), "exceeded quota" in refusal
+        causes.append(Cause(Code.QUOTA_EXCEEDED if over_quota else Code.POD_REJECTED, reason, over_quota))
+    causes.append(Cause(Code.NOT_READY, f"a pod does not pass its health check at {rendering.health_path}"))
+    cause = min(causes, key=lambda one: (_TELLING.index(one.code) if one.code in _TELLING else -1, not one.contended))
+    return cause._replace(message=redacted(cause.message, [rendering]))
 
 
 def restarts(unready: list[Json]) -> int:
     return max((int(one.get("restartCount", 0)) for pod in unready for one in containers_of(pod)), default=0)
-
-
-def route_failure(name: Ref, route: Json | None, gateway: Gateway) -> Failure | None:
-    if route is None:
-        return failure(Code.ROUTE_PENDING, f"{name} was deleted")
-    answers = [
-        condition(parent, kind)
-        for parent in route.get("status", {}).get("parents", [])
-        if parent["parentRef"]["name"] == gateway.name
-        and parent["parentRef"].get("namespace", route["metadata"]["namespace"]) == gateway.namespace
-        for kind in ("Accepted", "ResolvedRefs")
-    ]
-    fresh = [answer for answer in answers if answer.get("observedGeneration") == route["metadata"]["generation"]]
-    true = {answer["type"] for answer in fresh if answer["status"] == "True"}
-    # A gateway may answer once per listener, and one that takes the route is enough.
-    for answer in fresh:
-        if answer["status"] == "False" and answer["type"] not in true:
-            why = f"{answer.get('reason')}: {answer.get('message', '')}"
-            return failure(Code.ROUTE_REJECTED, f"gateway {gateway.key} refuses {name}: {why}")
-    return None if "Accepted" in true else failure(Code.ROUTE_PENDING, f"gateway {gateway.key} has not accepted {name}")

@@ -1,45 +1,27 @@
 """One endpoint's objects and pods, summed up against its assignment."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from inferfleet.decide.cluster.drift.findings import findings, track
-from inferfleet.decide.cluster.objects.changes import lagging, surplus
-from inferfleet.decide.cluster.objects.desired import Objects, desired_objects, generation_of, labels_of, unaccounted
-from inferfleet.decide.cluster.observation.diagnosis import condition, route_failure, weight_reports
-from inferfleet.decide.cluster.observation.replicas import Clock, count
+from inferfleet.decide.cluster.live import Live, generation_of, has_condition
+from inferfleet.decide.cluster.objects.changes import is_absent, lagging, surplus
+from inferfleet.decide.cluster.objects.desired import desired_objects
+from inferfleet.decide.cluster.objects.memory import unaccounted
+from inferfleet.decide.cluster.observation.diagnosis import Cause, weight_reports
+from inferfleet.decide.cluster.observation.eviction import pending_eviction
+from inferfleet.decide.cluster.observation.replicas import Clock, revision_status
+from inferfleet.decide.cluster.traffic import traffic_through
 from inferfleet.decide.render.weights_pod import SHARED
-from inferfleet.model import kinds
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.names import REVISION, SERVES
+from inferfleet.model.failure import Code
+from inferfleet.model.kinds import JOB, Objects
 from inferfleet.model.state.analysis import Verdict
-from inferfleet.model.state.assignment import Work
+from inferfleet.model.state.assignment import RevisionAssignment, Work
 from inferfleet.model.state.cluster import NodeCost
-from inferfleet.model.state.observation import Bill, Observation, Scaled, was_applied
-
-# AWS's controller accepts a route before it has changed the load balancer.
-ALB_DRAINS = 4
-# What has made no progress for this long is left to the sweeps.
-PATIENCE_SECONDS = 300
-
-
-@dataclass(frozen=True)
-class Live:
-    """What a cluster has of one endpoint."""
-
-    objects: Objects
-    pods: list[Json]
-
-    def pods_by_revision(self, *, serving: bool = False) -> dict[str, list[Json]]:
-        """Those that hold their resources; with `serving`, without gangs' workers."""
-        found = defaultdict(list)
-        for pod in self.pods:
-            labels = labels_of(pod)
-            if pod.get("status", {}).get("phase") not in ("Failed", "Succeeded") and (SERVES in labels or not serving):
-                found[labels.get(REVISION, "")].append(pod)
-        return found
+from inferfleet.model.state.observation import Bill, Observation, RevisionStatus, Scaled
 
 
 @dataclass(frozen=True)
@@ -50,13 +32,14 @@ class Collected:
     verdict: Verdict | None = None
     scaled: Scaled | None = None
     nodes: Mapping[str, NodeCost] = field(default_factory=dict)
+    draining_nodes: Collection[str] = ()
 
 
 def _bill(work: Work, pods: Mapping[str, list[Json]], nodes: Mapping[str, NodeCost], before: Bill) -> Bill:
     gpus: Counter[str] = Counter()
     prices = []
     for revision, rendering in work.renderings.items():
-        each = rendering.gpus // (rendering.gang.size if rendering.gang else 1)
+        each = rendering.gpus // rendering.pods_per_replica
         for name in filter(None, (pod["spec"].get("nodeName") for pod in pods.get(revision, []) if each)):
             node = nodes.get(name, NodeCost(instance_type="", per_gpu=None))
             gpus[node.instance_type] += each
@@ -69,61 +52,71 @@ def _bill(work: Work, pods: Mapping[str, list[Json]], nodes: Mapping[str, NodeCo
 
 
 def _prefetch(work: Work, live: Live) -> tuple[str | None, list[str]]:
-    """How the fetch ahead of a wave stands, and the identity once it is there."""
-    job = next((found for ref, found in live.objects.items() if ref.kind is kinds.JOB), None)
+    """How the fetch ahead of a wave stands, and the weights' identity once they are cached."""
+    job = next((found for ref, found in live.objects.items() if ref.kind is JOB), None)
     weights = work.renderings[work.assignment.warming].weights if work.assignment.warming else None
     if job is None or weights is None:
         return None, []
     if job.get("status", {}).get("succeeded"):
         return "the next revision's are cached", [weights.identity]
-    if condition(job.get("status", {}), "Failed").get("status") == "True":
+    if has_condition(job, "Failed"):
         return "the next revision's could not be fetched ahead", []
     return "the next revision's are being fetched", []
 
 
-def observe(
-    work: Work, live: Live, measured: Collected, previous: Observation | None, settings: Settings, now: float
-) -> Observation:
-    assignment, verdict = work.assignment, measured.verdict
-    previous = previous or Observation(generation=0, applied=False)
-    clock = Clock(now, settings.timings, assignment.surge_wait_seconds)
-    desired = desired_objects(work, settings.installation)
-    found = unaccounted(assignment, live.objects)
-    behind = lagging(assignment, desired, live.objects, previous)
-    differing = findings(assignment, desired, live.objects, was_applied=was_applied(assignment, previous))
-    applied = not (found or behind or surplus(assignment, desired, live.objects))
+def _revisions(
+    work: Work, live: Live, mounts: Mapping[str, str], previous: Observation, clock: Clock
+) -> dict[str, RevisionStatus]:
     pods = live.pods_by_revision()
-    revisions = {
-        assigned.revision: count(
-            assignment,
-            assigned,
-            work.renderings[assigned.revision],
-            live.objects,
-            pods.get(assigned.revision, []),
-            measured.mounts,
-            previous.of(assigned.revision),
-            clock,
-        )
-        for assigned in assignment.revisions
-    }
+
+    def status(one: RevisionAssignment, *, room_wanted: bool = False) -> RevisionStatus:
+        own, before = pods.get(one.revision, []), previous.of(one.revision)
+        return revision_status(work, one, live.objects, own, mounts, before, clock, room_wanted=room_wanted)
+
+    revisions = {assigned.revision: status(assigned) for assigned in work.assignment.revisions}
+    problems = {name: one.problem for name, one in revisions.items() if one.problem and one.problem.contended}
+    # A gang that has given its groups back has no pod that could take the room.
+    waiting = {name for name, problem in problems.items() if problem.failure.code is not Code.GANG_INCOMPLETE}
+    in_the_way = (one for one in work.assignment.revisions if one.vacancies and waiting - {one.revision})
+    return revisions | {assigned.revision: status(assigned, room_wanted=True) for assigned in in_the_way}
+
+
+def observe(
+    work: Work,
+    live: Live,
+    collected: Collected,
+    previous: Observation | None,
+    settings: Settings,
+    now: float,
+    desired: Objects | None = None,
+) -> Observation:
+    """Returns `previous` itself if nothing changed. A caller that has the work's `desired` objects may pass them."""
+    assignment, verdict, timings = work.assignment, collected.verdict, settings.timings
+    previous = previous or Observation(generation=0, applied=False)
+    clock, traffic = Clock(now, timings, assignment.surge_wait_seconds), traffic_through(assignment.gateway)
+    desired = desired or desired_objects(work, settings.installation)
+    found = unaccounted(assignment, live.objects)
+    absent = is_absent(assignment, desired, live.objects, previous, now)
+    behind = lagging(assignment, desired, live.objects, previous)
+    applied = not (found or behind or surplus(assignment, desired, live.objects))
+    differing = findings(assignment, {ref: one for ref, one in desired.items() if ref not in behind}, live.objects)
+    drift = track(assignment, differing, previous.drift, timings.sweep_seconds, now)
+    pods, revisions = live.pods_by_revision(), _revisions(work, live, collected.mounts, previous, clock)
     route_problem = None
-    for ref in desired:
-        if ref.kind is kinds.ROUTE and assignment.gateway and (ref in live.objects or ref not in behind):
-            failure = route_failure(ref, live.objects.get(ref), assignment.gateway)
-            if failure and not route_problem:
-                startup = max(rendering.startup_seconds for rendering in work.renderings.values())
-                route_problem = clock.problem(failure, previous.route_problem, startup)
-    routed = applied and route_problem is None
+    if refusal := traffic.failure([ref for ref in desired if ref in live.objects or ref not in behind], live.objects):
+        startup = max(rendering.startup_seconds for rendering in work.renderings.values())
+        route_problem = clock.problem(Cause(refusal.code, refusal.message), previous.route_problem, startup)
+    routed = applied and not absent and route_problem is None
     routed_at, drained = None, False
     if routed and any(assigned.draining for assigned in assignment.revisions):
         routed_at = (previous.shift == assignment.shift and previous.shift_routed_at) or now
-        behind_alb = assignment.gateway is not None and assignment.gateway.controller == "alb"
-        drained = now - routed_at >= settings.timings.drain_seconds * (ALB_DRAINS if behind_alb else 1)
+        drained = now - routed_at >= traffic.drain_seconds(timings)
     warming, fetched = _prefetch(work, live)
     newest = max(map(generation_of, live.objects.values()), default=0)
     observation = Observation(
         generation=assignment.generation,
         applied=applied,
+        absent=absent,
         revisions=revisions,
         routed=routed,
         route_problem=route_problem,
@@ -137,9 +130,10 @@ def observe(
         cached=sorted(
             {*fetched, *(str(one.get("identity")) for one in weight_reports(live.pods) if one.get("cache") == SHARED)}
         ),
-        scaled=measured.scaled,
-        bill=_bill(work, pods, measured.nodes, previous.bill),
-        drift=track(assignment, differing, previous.drift, settings.timings.sweep_seconds, now),
+        scaled=collected.scaled,
+        eviction=pending_eviction(work, pods, revisions, collected.draining_nodes, previous.eviction, now),
+        bill=_bill(work, pods, collected.nodes, previous.bill),
+        drift=drift.but(repair=False) if absent else drift,
         changed_at=previous.changed_at,
     )
     return previous if observation == previous else observation.model_copy(update={"changed_at": now})
@@ -148,20 +142,3 @@ def observe(
 def _gist(verdict: Verdict | None) -> object:
     """A verdict's numbers change with every scrape, which is no news."""
     return verdict and (verdict.run, verdict.outcome, verdict.held)
-
-
-def is_moving(work: Work, observation: Observation, now: float) -> bool:
-    """Whether something is about to happen that the control plane waits for."""
-    run, verdict = work.analysis_run, observation.verdict
-    judging = run is not None and (verdict is None or run.stage is None or verdict.held != run.stage)
-    if judging and run and run.stage is not None and verdict and verdict.outcome not in ("no_data", "failing"):
-        return True
-    if observation.scaled and observation.scaled.moving:
-        return True
-    return now - observation.changed_at < PATIENCE_SECONDS and (
-        judging
-        or not observation.routed
-        or observation.drift.repair
-        or any(assigned.draining or assigned.removing for assigned in work.assignment.revisions)
-        or any(not seen.ready == seen.pods == seen.replicas for seen in observation.revisions.values())
-    )

@@ -1,22 +1,26 @@
 """One revision's pods, counted in replicas, and judged by the cluster's own clock."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 
-from inferfleet.decide.cluster.objects.desired import Objects, labels_of
+from inferfleet.decide.cluster.live import is_ready, is_terminating
 from inferfleet.decide.cluster.objects.workloads import workloads
-from inferfleet.decide.cluster.observation.diagnosis import condition, is_ready, pod_failure, restarts, weights_origin
-from inferfleet.decide.render.weights_pod import RUNTIME_PREFIX
+from inferfleet.decide.cluster.observation import groups
+from inferfleet.decide.cluster.observation.diagnosis import (
+    CRASHES,
+    Cause,
+    has_crashed,
+    lacks_runtime,
+    pod_cause,
+    restarts,
+    weights_origin,
+)
 from inferfleet.model.api.settings import Timings
 from inferfleet.model.base import Json
-from inferfleet.model.failure import NO_ROOM, Action, Code, Failure, failure
-from inferfleet.model.names import CAPACITY, GROUP_INDEX, SERVES
-from inferfleet.model.state.assignment import Assignment, Gang, Rendering, RevisionAssignment
+from inferfleet.model.failure import NO_ROOM, Action, Code, failure
+from inferfleet.model.kinds import Objects
+from inferfleet.model.state.assignment import RevisionAssignment, Work
 from inferfleet.model.state.observation import OngoingFailure, RevisionStatus, SpotStatus
-
-_CRASHES = (Code.CRASH_LOOP, Code.OUT_OF_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -26,148 +30,118 @@ class Clock:
     surge_wait: float
 
     def problem(
-        self, cause: Failure, earlier: OngoingFailure | None, startup: float, spent: bool = False
+        self, cause: Cause, earlier: OngoingFailure | None, startup: float, *, out_of_restarts: bool = False
     ) -> OngoingFailure:
-        since, grace = self.now, self.timings.grace_seconds
+        found, since, grace = failure(cause.code, cause.message), self.now, self.timings.grace_seconds
         if earlier and earlier.failure.code is cause.code:
             since = earlier.since
             if cause.code is Code.IMAGE_PULL:
                 # The kubelet alternates between the cause and a note that it is backing off.
-                cause = earlier.failure
+                found = earlier.failure
         waited = self.now - since
         limits = {Action.WAIT_BRIEFLY: grace, Action.ROLL_BACK: 0}
-        final = spent or waited >= limits.get(cause.action, self.surge_wait + startup)
-        overdue = waited >= (self.surge_wait if cause.code in NO_ROOM else grace)
-        return OngoingFailure(failure=cause, since=since, final=final, overdue=overdue)
+        return OngoingFailure(
+            failure=found,
+            since=since,
+            final=out_of_restarts or waited >= limits.get(found.action, self.surge_wait + startup),
+            overdue=waited >= (self.surge_wait if cause.contended else grace),
+            contended=cause.contended,
+        )
 
 
-def _unschedulable_since(pod: Json) -> float | None:
-    scheduled = condition(pod.get("status", {}), "PodScheduled")
-    if "deletionTimestamp" in pod["metadata"] or scheduled.get("reason") != "Unschedulable":
-        return None
-    since = scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
-    return datetime.fromisoformat(since).timestamp()
-
-
-@dataclass(frozen=True)
-class _Replica:
-    """A pod, or a gang's group of them."""
-
-    pods: list[Json]
-    size: int
-
-    @property
-    def staying(self) -> bool:
-        return not any("deletionTimestamp" in pod["metadata"] for pod in self.pods)
-
-    @property
-    def ready(self) -> bool:
-        return self.staying and sum(map(is_ready, self.pods)) >= self.size
-
-    @property
-    def waiting_since(self) -> float | None:
-        """Since when a pod of it has had no node."""
-        return min(filter(None, map(_unschedulable_since, self.pods)), default=None)
-
-    @property
-    def index(self) -> int:
-        return int(labels_of(self.pods[0]).get(GROUP_INDEX, 0))
-
-    def is_stuck(self, gang: Gang, now: float) -> bool:
-        """Partly placed, so that it holds GPUs and serves nothing."""
-        placed = [pod["metadata"]["creationTimestamp"] for pod in self.pods if pod["spec"].get("nodeName")]
-        since = self.waiting_since
-        if not placed or since is None or not self.staying:
-            return False
-        return now - max(since, datetime.fromisoformat(min(placed)).timestamp()) >= gang.timeout_seconds
-
-
-def _replicas(pods: list[Json], rendering: Rendering) -> dict[str, list[_Replica]]:
-    """By capacity label."""
-    groups: dict[tuple[str, str], list[Json]] = defaultdict(list)
-    for pod in pods:
-        labels = labels_of(pod)
-        groups[labels.get(CAPACITY, ""), labels.get(GROUP_INDEX) or pod["metadata"]["uid"]].append(pod)
-    found = defaultdict(list)
-    for (capacity, _), group in groups.items():
-        found[capacity].append(_Replica(group, rendering.gang.size if rendering.gang else 1))
-    return found
-
-
-def _give_back(seen: RevisionStatus, replicas: dict[str, list[_Replica]], gang: Gang, now: float) -> RevisionStatus:
-    """A set shrinks from its last group. A stuck group before a whole one can only be started again."""
-    limits, restart = {}, []
-    for capacity, groups in replicas.items():
-        stuck = [group for group in groups if group.is_stuck(gang, now)]
-        whole = max((group.index + 1 for group in groups if group.staying and group.waiting_since is None), default=0)
-        if any(group.index >= whole for group in stuck):
-            limits[capacity] = whole
-        inner = (pod for group in stuck if group.index < whole for pod in group.pods)
-        restart += [(pod["metadata"]["name"], pod["metadata"]["uid"]) for pod in inner if SERVES in labels_of(pod)]
-    parked = {"limits": limits, "limited_until": now + gang.timeout_seconds} if limits else {}
-    return seen.model_copy(update={"restart": restart, **parked})
-
-
-def count(
-    assignment: Assignment,
+def revision_status(
+    work: Work,
     assigned: RevisionAssignment,
-    rendering: Rendering,
     objects: Objects,
     pods: list[Json],
     mounts: Mapping[str, str],
     before: RevisionStatus,
     clock: Clock,
+    *,
+    room_wanted: bool = False,
 ) -> RevisionStatus:
-    replicas, runs = _replicas(pods, rendering), workloads(assignment.endpoint, assigned, rendering)
-    total = sum(map(len, replicas.values()))
+    """`room_wanted` says that another revision's pods wait for what this one's vacancies may hold."""
+    rendering, max_restarts = work.renderings[assigned.revision], work.assignment.max_restarts
+    runs = workloads(work.assignment.endpoint, assigned, rendering)
+    every = groups.replicas_of(pods, rendering.pods_per_replica)
     live = [objects[run.ref] for run in runs if run.ref in objects]
     if not live:
-        return RevisionStatus(pods=total)
+        return RevisionStatus(pods=len(every))
+    vacant = groups.vacancies(every, runs)
+    replicas = [one for one in every if one not in vacant]
+    in_the_way = [one for one in vacant if room_wanted and one.placed]
     # A workload's own count leaves out the pods of an earlier one of the same name.
     ready = {
         run.capacity: min(
-            sum(one.ready for one in replicas[run.capacity]),
+            sum(one.ready for one in replicas if one.capacity == run.capacity),
             objects.get(run.ref, {}).get("status", {}).get("readyReplicas", 0),
         )
         for run in runs
     }
-    # Cover for spot and groups that were given back make the workloads differ from the assigned on purpose.
+    # Standbys, vacancies, cover for spot and groups that were given back make the workloads differ on purpose.
     beyond = sum(run.replicas for run in runs) - assigned.replicas
-    waiting = [since for one in replicas["spot"] if (since := one.waiting_since) is not None]
-    overdue = bool(waiting) and clock.now - min(waiting) >= clock.timings.spot_wait_seconds
-    seen = RevisionStatus(
-        replicas=max(sum(one["spec"]["replicas"] for one in live) - beyond, 0),
-        ready=sum(ready.values()),
-        pods=total - min(max(beyond, 0), len(waiting)),
-        weights=weights_origin(pods, rendering) if rendering.weights else None,
-        spot=SpotStatus(ready=ready["spot"], waiting=len(waiting), overdue=overdue) if rendering.spot else None,
+    wanted = max(sum(one["spec"]["replicas"] for one in live) - beyond, 0)
+    cover = max(beyond - assigned.standby - sum(run.vacancies for run in runs), 0)
+    waiting = {one: since for one in replicas if one.capacity == "spot" and (since := one.waiting_since)}
+
+    def without_standby(count: int) -> int:
+        return count - min(assigned.standby, max(count - wanted, 0))
+
+    spot = SpotStatus(
+        ready=without_standby(ready.get("spot", 0)),
+        waiting=len(waiting),
+        overdue=any(clock.now - since >= clock.timings.spot_wait_seconds for since in waiting.values()),
     )
-    if clock.now < before.limited_until:
-        seen = seen.model_copy(update={"limits": before.limits, "limited_until": before.limited_until})
-    elif rendering.gang:
-        seen = _give_back(seen, replicas, rendering.gang, clock.now)
-    if seen.ready >= seen.replicas:
-        return seen
-    unready = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"] and not is_ready(pod)]
-    if assigned.on_demand + assigned.spot > assigned.replicas:
-        # Spot pods that are covered wait as probes.
-        probes = [pod for one in replicas["spot"] if one.waiting_since is not None for pod in one.pods]
-        unready = [pod for pod in unready if pod not in probes]
-    earlier = before.problem if seen.ready <= before.ready and seen.replicas == before.replicas else None
-    cause = pod_failure(live, unready, mounts, rendering)
-    if earlier and earlier.failure.code is Code.GANG_INCOMPLETE and (assigned.limits or cause.code in NO_ROOM):
-        cause = earlier.failure
-    elif rendering.gang and earlier and earlier.failure.code in _CRASHES and cause.code in (Code.NOT_READY, *NO_ROOM):
-        # A crash re-creates the whole group, so its restarts are never counted and only the deadline ends it.
-        cause = earlier.failure
-    elif seen.limits:
-        cause = failure(
-            Code.GANG_INCOMPLETE, f"a group could not be placed whole and gave its GPUs back; {cause.message}"
+    status = RevisionStatus(
+        replicas=wanted,
+        ready=without_standby(sum(ready.values())),
+        pods=without_standby(len(replicas) - min(cover, len(waiting))) + len(in_the_way),
+        weights=weights_origin(pods, rendering) if rendering.weights else None,
+        spot=spot if rendering.spot else None,
+    )
+    if gang := rendering.gang:
+        limits, until, stuck = before.limits, before.limited_until, list[groups.Replica]()
+        if clock.now >= until:
+            limits, stuck = groups.give_back(replicas, gang, clock.now)
+            until = clock.now + gang.timeout_seconds if limits else 0
+        status = status.but(
+            ready_groups=groups.ready_groups(every, runs),
+            limits=limits,
+            limited_until=until,
+            restart=[one.leader for one in (*stuck, *in_the_way) if one.staying and one.leader],
         )
-    spent = cause.code in _CRASHES and restarts(unready) >= assignment.max_restarts
-    return seen.model_copy(update={"problem": clock.problem(cause, earlier, rendering.startup_seconds, spent)})
+    if status.ready >= status.replicas:
+        return status
+
+    # Spot pods that are covered wait as probes, and are no problem.
+    judged = [pod for one in replicas if not (cover and one in waiting) for pod in one.pods]
+    # A gang's crash shows only in pods that are already being replaced.
+    unready = [pod for pod in judged if not is_ready(pod) and (not is_terminating(pod) or (gang and has_crashed(pod)))]
+    earlier = before.problem if status.ready <= before.ready and status.replicas == before.replicas else None
+    cause = pod_cause(live, unready, mounts, rendering)
+    crashed, crashes = [], restarts(unready)
+    if gang:
+        crashed = groups.crashed_groups(replicas, before.crashed, max_restarts)
+        crashes = max((one.recreations for one in crashed), default=0)
+        cause = _gang_cause(cause, before.problem if crashed else earlier, assigned, status)
+    spent = cause.code in CRASHES and crashes >= max_restarts
+    return status.but(
+        problem=clock.problem(cause, earlier, rendering.startup_seconds, out_of_restarts=spent),
+        crashed=crashed,
+        runtime_missing=lacks_runtime(unready, mounts, rendering),
+    )
 
 
-def needs_upkeep(seen: RevisionStatus) -> bool:
-    """What `reconcile` can mend though the assignment is applied: a stuck group, or a deleted weight runtime."""
-    return bool(seen.restart or (seen.problem and RUNTIME_PREFIX in seen.problem.failure.message))
+def _gang_cause(
+    cause: Cause, earlier: OngoingFailure | None, assigned: RevisionAssignment, status: RevisionStatus
+) -> Cause:
+    """A group that was given back or re-created no longer shows why, so the earlier cause stands."""
+    if earlier:
+        code = earlier.failure.code
+        given_back = code is Code.GANG_INCOMPLETE and (assigned.limits or cause.code in NO_ROOM)
+        if given_back or (code in CRASHES and cause.code in (Code.NOT_READY, *NO_ROOM)):
+            return Cause(code, earlier.failure.message, earlier.contended)
+    if status.limits:
+        message = f"a group could not be placed whole and gave its GPUs back; {cause.message}"
+        return Cause(Code.GANG_INCOMPLETE, message, cause.contended)
+    return cause

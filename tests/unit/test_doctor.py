@@ -5,7 +5,7 @@ import pytest
 from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.decide.cluster.doctor import access, claims, gateways, pools
 from inferfleet.flows.cluster.context import ClusterContext
-from inferfleet.flows.cluster.doctor import examine
+from inferfleet.flows.cluster.doctor import run_checks
 from inferfleet.model.api.doctor import CHECKS, completed
 from inferfleet.model.api.settings import Gateway
 from tests.unit.installation import AP, EU, US, settings
@@ -152,22 +152,22 @@ class Api:
             raise ApiError(401, what, "Unauthorized")
         return {"status": {"allowed": True, "userInfo": {"groups": ["inferfleet:test:survey"]}}}
 
-    def pages(self, *_, **__):
+    def each(self, *_, **__):
         server = {"image": "nvcr.io/nvidia/tritonserver:1", "ports": [{"name": "http", "containerPort": 8000}]}
         ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-        yield {"items": [{"metadata": {"name": "p"}, "spec": {"containers": [server]}, "status": ready}]}
+        yield {"metadata": {"name": "p"}, "spec": {"containers": [server]}, "status": ready}
 
     def scrape(self, *_):
         raise self.proxy
 
 
-def examined(api):
-    side = ClusterContext(settings(), US, api, *[None] * 6)
-    return {check.check: check for check in examine(side, "survey")}
+def checked(api):
+    context = ClusterContext(settings(), US, api, *[None] * 6)
+    return {check.check: check for check in run_checks(context, "survey")}
 
 
 def test_a_refused_role_is_an_access_entry_to_make_and_not_a_network_fault():
-    found = examined(Api(known=False))
+    found = checked(Api(known=False))
     assert [check.outcome for check in found.values()] == ["pass", "pass", "fail", "unknown", "unknown"]
     assert (
         "role/inferfleet-test-us-east-1-survey --kubernetes-groups inferfleet:test:survey" in found["access entry"].fix
@@ -175,6 +175,6 @@ def test_a_refused_role_is_an_access_entry_to_make_and_not_a_network_fault():
 
 
 def test_a_blocked_pod_proxy_names_the_metrics_port():
-    found = examined(Api(proxy=ApiError(503, "read /metrics", "error trying to reach service: i/o timeout")))
+    found = checked(Api(proxy=ApiError(503, "read /metrics", "error trying to reach service: i/o timeout")))
     assert (found["pod proxy"].outcome, "port 8002" in found["pod proxy"].fix) == ("fail", True)
-    assert examined(Api(proxy=ApiError(404, "read /metrics", "")))["pod proxy"].outcome == "pass"
+    assert checked(Api(proxy=ApiError(404, "read /metrics", "")))["pod proxy"].outcome == "pass"

@@ -2,15 +2,10 @@
 
 import math
 import re
-from collections import defaultdict
 from typing import NamedTuple
 
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
-
+from inferfleet.decide.cluster.exposition import family_of, samples_in
 from inferfleet.model.engines import ENGINES, Duration, Framework, Metrics, Series
-
-_FAMILIES = [engine.metrics for engine in ENGINES.values() if engine.metrics]
 
 
 class Timed(NamedTuple):
@@ -21,7 +16,7 @@ class Timed(NamedTuple):
 class Counters(NamedTuple):
     succeeded: float
     failed: tuple[float, ...]
-    """One per series of the engine's `Metrics.failed`."""
+    """This has one count per series of the engine's `Metrics.failed`."""
     in_flight: float = 0.0
     latency: Timed = Timed()
     first_token: Timed = Timed()
@@ -29,33 +24,20 @@ class Counters(NamedTuple):
 
 def counters_in(text: str, framework: Framework) -> Counters | None:
     """None if the text has no known engine's metrics. Raises ValueError if it has, and they are malformed."""
+    if metrics := family_of(text, framework):
+        return _read(text, metrics)
     preset = ENGINES[framework].metrics
-    for metrics in [preset, *_FAMILIES] if preset else _FAMILIES:
-        if _mentions(text, metrics.prefix):
-            return _read(text, metrics)
     return _read("", preset) if preset and preset.starts_empty else None
-
-
-def _mentions(text: str, name: str) -> bool:
-    return text.startswith(name) or f"\n{name}" in text or f"# TYPE {name}" in text
 
 
 def _read(text: str, metrics: Metrics) -> Counters:
     durations = [duration for duration in (metrics.latency, metrics.first_token) if duration]
+    in_flight = [Series(name) for name in (metrics.running, metrics.waiting) if name]
     names = (
-        *(series.name for series in (*metrics.succeeded, *metrics.failed, *metrics.in_flight)),
+        *(series.name for series in (*metrics.succeeded, *metrics.failed, *in_flight)),
         *(name for duration in durations for name in (duration.total, duration.count)),
     )
-    # Nearly all of the text is histogram buckets, and the parser is slow. Dropping the TYPE lines also stops it
-    # from renaming Triton's and TGI's counters, which lack the `_total` suffix.
-    wanted = "\n".join(line for line in text.split("\n") if line.startswith(names))
-    samples: defaultdict[str, list[Sample]] = defaultdict(list)
-    try:
-        for family in text_string_to_metric_families(wanted):
-            for sample in family.samples:
-                samples[sample.name].append(sample)
-    except IndexError as cut:
-        raise ValueError("a line is cut short") from cut
+    samples = samples_in(text, names)
 
     def total(series: Series) -> float:
         value = math.fsum(
@@ -76,7 +58,7 @@ def _read(text: str, metrics: Metrics) -> Counters:
     return Counters(
         succeeded=next((total(series) for series in metrics.succeeded if samples[series.name]), 0.0),
         failed=tuple(total(series) for series in metrics.failed),
-        in_flight=sum(total(series) for series in metrics.in_flight),
+        in_flight=sum(total(series) for series in in_flight),
         latency=timed(metrics.latency),
         first_token=timed(metrics.first_token),
     )

@@ -1,0 +1,45 @@
+"""Collects an assignment's objects, and gives each our labels and the generation."""
+
+from inferfleet.model.base import Json
+from inferfleet.model.kinds import CONFIG_MAP, Kind, Objects, Ref
+from inferfleet.model.names import GENERATION, REVISION, SERVES, SERVICE_PORT, SERVING_PORT, owner_labels, revision_name
+from inferfleet.model.state.assignment import RevisionAssignment, Work
+
+
+class Builder:
+    def __init__(self, work: Work, installation: str) -> None:
+        self.assignment, self.renderings = work.assignment, work.renderings
+        self._owner = owner_labels(installation, self.assignment.endpoint)
+        self.objects: Objects = {}
+
+    def add(self, ref: Ref, spec: Json, revision: str | None = None, annotations: Json | None = None) -> None:
+        metadata = {
+            "name": ref.name,
+            "namespace": ref.namespace,
+            "labels": self.assignment.labels | self.selector(revision),
+            "annotations": {GENERATION: str(self.assignment.generation), **(annotations or {})},
+        }
+        self.objects[ref] = ref.kind.header | {"metadata": metadata, "data" if ref.kind is CONFIG_MAP else "spec": spec}
+
+    def selector(self, revision: str | None = None) -> dict[str, str]:
+        return self._owner | {REVISION: revision} if revision else self._owner
+
+    def ref(self, kind: Kind, revision: str) -> Ref:
+        return Ref(kind, self.renderings[revision].namespace, revision_name(self.assignment.endpoint, revision))
+
+    def service(self, revision: str, *, every_revision: bool = False) -> Json:
+        """The spec of a Service with this revision's ports."""
+        serving = {"name": SERVING_PORT, "port": SERVICE_PORT, "protocol": "TCP"}
+        return {
+            "selector": self.selector(None if every_revision else revision) | {SERVES: "true"},
+            "ports": [
+                port | {"targetPort": port["name"]} for port in (serving, *self.renderings[revision].extra_ports)
+            ],
+        }
+
+    def fronts(self, candidates: list[RevisionAssignment]) -> dict[str, str]:
+        """By namespace, the revision behind the endpoint's own Service. An endpoint that moves has two namespaces."""
+        fronts: dict[str, str] = {}
+        for one in sorted(candidates, key=lambda one: (one.revision != self.assignment.promoted, not one.served)):
+            fronts.setdefault(self.renderings[one.revision].namespace, one.revision)
+        return fronts
