@@ -6,7 +6,7 @@ from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.decide.cluster.doctor import access, claims, gateways, pools
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.doctor import run_checks
-from inferfleet.model.api.doctor import CHECKS, completed
+from inferfleet.model.api.doctor import CHECKS, completed, silent
 from inferfleet.model.api.settings import Gateway
 from tests.unit.installation import AP, EU, US, settings
 
@@ -135,7 +135,7 @@ def test_the_rights_that_are_reviewed_follow_the_settings():
 
 def test_a_silent_function_passes_nothing():
     vpc = {"subnet_ids": ["subnet-1"], "security_group_id": "sg-1"}
-    silence = access.silent(settings(clusters={EU: {"name": "eu", "vpc": vpc}}), EU, "survey", 45)
+    silence = silent(settings(clusters={EU: {"name": "eu", "vpc": vpc}}), EU, "survey", 45)
     first, *rest = completed(EU, "survey", {"route home": [silence]})
     assert (first.outcome, "NAT" in first.fix) == ("fail", True)
     assert [check.outcome for check in rest] == ["unknown"] * (len(CHECKS["survey"]) - 1)

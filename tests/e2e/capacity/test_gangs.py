@@ -49,12 +49,26 @@ def test_a_group_that_cannot_be_placed_whole_gives_its_gpus_back(fleet):
     until(endpoint.pods)
 
 
-def test_a_group_that_keeps_crashing_is_rolled_back(fleet):
+def test_a_group_that_keeps_crashing_is_rolled_back_long_before_the_startup_deadline(fleet):
     endpoint = fleet.serving(gang={"size": 2})
-    crashing = {"env": {"SIM_CRASH": 3, "SIM_PULL_SECONDS": 1}, "startup_timeout_seconds": 8}
-    item = endpoint.write(crashing, rollout={"surge_wait_seconds": 1}).reaches_phase("rolled_back")
+    crashing = {"env": {"SIM_CRASH": 3, "SIM_PULL_SECONDS": 1}, "max_constructor_retry_count": 2}
+    item = endpoint.write(crashing).reaches_phase("rolled_back")
     assert item["status"]["failure"]["code"] == "CRASH_LOOP"
     assert endpoint.answers_with() == V1
+
+
+def test_with_no_spare_gpu_a_sick_first_group_is_freed_and_the_healthy_one_serves_on(fleet):
+    endpoint = fleet.serving(
+        replicas=2, gpu_count=2, node_selector={"kubernetes.io/hostname": "gpu-0"}, gang={"size": 2}
+    )
+    (leader,) = (pod for pod in groups(endpoint)["0"] if SERVES in pod["metadata"]["labels"])
+    endpoint.steer(leader, SIM_UNREADY=1)
+    endpoint.until(lambda _, regions: regions[US]["replicas_ready"] == 1)
+    until(lambda: all(fleet.complete(US, endpoint.path).status == 200 for _ in range(20)))
+    with endpoint.load() as counts:
+        rollout = {"steps": [{"weight": 50, "hold_seconds": 0}], "bake_seconds": 0, "surge_wait_seconds": 1}
+        endpoint.write({"image": V2}, rollout=rollout).has_ready(2)
+    assert (failures(counts), endpoint.images()) == ({}, [V2] * 4)
 
 
 def test_a_cluster_without_the_api_says_so_and_serves_the_rest(fleet):

@@ -76,6 +76,32 @@ def test_the_count_carries_through_rollouts_rollbacks_and_switching_off(fleet):
     endpoint.write({"replicas": "auto", "autoscaling": None}).has_ready(1)
 
 
+def test_a_rollouts_surge_pod_is_no_load(fleet):
+    autoscaling = BRISK | {"min_replicas": 2, "metrics": [{"type": "memory", "target": 60}]}
+    endpoint = fleet.serving(
+        env={"SIM_MEMORY": "2250Mi"}, resources={"requests": {"memory": "4Gi"}}, autoscaling=autoscaling
+    )
+    steps = [{"weight": 10, "hold_seconds": 0, "approve": True}]
+    endpoint.write({"image": V2}, rollout={"steps": steps, "bake_seconds": 0}).reaches_phase("awaiting_approval")
+    fleet.sweeps_pass()
+    assert len(endpoint.pods()) == 3
+    fleet.cli("rollout", "approve", endpoint.name, "--wait")
+    assert endpoint.has_ready(2)["region_status"][US]["replicas_desired"] == 2
+
+
+def test_a_queue_that_cannot_be_read_is_named_and_wakes_one_replica(fleet):
+    endpoint = fleet.endpoint()
+    metric, _ = queue(fleet, endpoint.name)
+    endpoint.write({"autoscaling": BRISK | {"min_replicas": 0, "metrics": [metric]}}).has_ready(0)
+    fleet.aws("sqs").delete_queue(QueueUrl=metric["queue_url"])
+    endpoint.until(lambda _, regions: regions[US]["replicas_ready"] == 1)
+    message = endpoint.reaches("UNHEALTHY")["status"]["message"]
+    assert f"cannot read the queue {endpoint.name}" in message
+    assert "NonExistentQueue" in message
+    queue(fleet, endpoint.name)
+    endpoint.has_ready(0)
+
+
 def test_max_replicas_per_node(fleet):
     endpoint = fleet.endpoint(replicas=3, max_replicas_per_node=2, node_selector={"kubernetes.io/hostname": "gpu-6"})
     endpoint.write().until(

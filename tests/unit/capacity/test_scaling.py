@@ -137,7 +137,9 @@ def pods_report(endpoint, seconds, kind, each):
         endpoint.now += 10
         values = each(endpoint.state.count)
         readings = summed({kind: value} for value in values)
-        endpoint.state = scale(endpoint.policy, endpoint.state, readings, len(values), endpoint.state.count, endpoint.now)
+        endpoint.state = scale(
+            endpoint.policy, endpoint.state, readings, len(values), endpoint.state.count, endpoint.now
+        )
     return endpoint.state.count
 
 
