@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from aws_lambda_powertools.utilities.parser import parse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from inferfleet.flows.cluster.canary import CanaryAnalyzer
@@ -20,7 +21,7 @@ def _analyzer() -> CanaryAnalyzer:
 
 
 def handler(event: Json, context: LambdaContext) -> None:
-    cluster, asked = cluster_context(), SurveyEvent.model_validate(event)
+    cluster, asked = cluster_context(), parse(event, SurveyEvent)
     if asked.request:
         answer_requests(cluster, [asked.request], "survey")
         return

@@ -193,7 +193,10 @@ def test_plan_shows_what_a_file_would_do_and_does_nothing(fleet):
     assert plan({})["regions"][US]["dry_run"] == {"objects": [], "errors": []}
     scaled = plan({"replicas": 3})["regions"][US]
     assert (scaled["restarts_pods"], scaled["gpus_now"], scaled["gpus_after"]) == (False, 4, 6)
-    assert [(one["action"], one["fields"]) for one in scaled["dry_run"]["objects"]] == [("update", ["spec.replicas"])]
+    assert [(one["action"], one["fields"]) for one in scaled["dry_run"]["objects"]] == [
+        ("update", ["spec.replicas"]),
+        ("update", ["spec.minAvailable"]),
+    ]
     regions = plan({"image": V2}, target_regions=[US, EU])["regions"]
     assert (regions[US]["restarts_pods"], regions[US]["gpus_at_peak"]) == (True, 6)
     assert regions[US]["pod_fields"] == ["spec.containers[server].image"]

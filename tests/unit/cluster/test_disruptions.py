@@ -6,6 +6,7 @@ from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.attention import is_moving
 from inferfleet.decide.cluster.observation.eviction import is_draining
 from inferfleet.model import kinds
+from inferfleet.model.failure import Code
 from inferfleet.model.names import REVISION, owner_labels
 from inferfleet.model.state.observation import PendingEviction
 from tests.unit.cluster.builders import (
@@ -104,6 +105,11 @@ def test_a_standby_runs_and_does_not_show(state):
     assert only(objects_of(assigned), kinds.DEPLOYMENT)["spec"]["replicas"] == 2
     status = look(assigned, [pod("p"), pod("q", state)]).of("a")
     assert (status.replicas, status.ready, status.pods, status.problem) == (1, 1, 1, None)
+
+
+def test_a_standby_with_no_node_is_not_blamed_on_a_replica_that_loads():
+    problem = look(work(revision(standby=1)), [pod("p", "pending"), pod("q", "loading")]).of("a").problem
+    assert (problem.failure.code, problem.contended) == (Code.NOT_READY, False)
 
 
 def test_a_standby_on_spot_does_not_show():

@@ -65,5 +65,5 @@ def _follow(old: Record, pod: Pod, elapsed: float) -> Record:
         return Record(pod.restarts, unready_seconds=max(0.0, old.unready_seconds - FORGIVENESS * elapsed))
     if old.reloading or pod.restarts > old.restarts:
         return Record(pod.restarts, reloading=True)
-    seen_failing = elapsed if old.probe_failing and pod.probe_failing else 0.0
-    return Record(pod.restarts, probe_failing=pod.probe_failing, unready_seconds=old.unready_seconds + seen_failing)
+    failing_for = elapsed if old.probe_failing and pod.probe_failing else 0.0
+    return Record(pod.restarts, probe_failing=pod.probe_failing, unready_seconds=old.unready_seconds + failing_for)

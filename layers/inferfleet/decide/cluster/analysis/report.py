@@ -26,27 +26,27 @@ def conviction(test: str, tests: Tests, analysis: Analysis, threshold: float) ->
 
 def figures(tests: Tests, limits: dict[str, float], signals: Sequence[Signal]) -> dict[str, float]:
     counts: dict[str, float] = {}
-    measures: dict[str, float] = {}
+    values: dict[str, float] = {}
     arms = {"canary": (tests.requests, tests.errors), "stable": (tests.stable_requests, tests.stable_errors)}
     for arm, (requests, errors) in arms.items():
         if requests:
             counts |= {f"{arm}_requests": requests, f"{arm}_errors": errors}
-            measures[f"{arm}_error_rate"] = errors / requests
+            values[f"{arm}_error_rate"] = errors / requests
     timings = {
         "latency": (tests.latency, tests.latency_limit),
         "first_token": (tests.first_token, tests.first_token_limit),
     }
     for name, (compared, limited) in timings.items():
         if mean := limited.recent or compared.recent:
-            measures[f"canary_{name}_ms"] = 1000 * mean
+            values[f"canary_{name}_ms"] = 1000 * mean
         if compared.stable_recent:
-            measures[f"stable_{name}_ms"] = 1000 * compared.stable_recent
-            measures[f"{name}_ratio"] = compared.recent / compared.stable_recent
+            values[f"stable_{name}_ms"] = 1000 * compared.stable_recent
+            values[f"{name}_ratio"] = compared.recent / compared.stable_recent
     for test, threshold in limits.items():
         if e_value := tests.e_value(test):
-            measures |= {f"{test}_e_value": e_value, f"{test}_threshold": threshold}
-    measures |= {signal.name.replace(" ", "_"): signal.value for signal in signals if signal.value is not None}
-    return counts | {name: _storable(value) for name, value in measures.items()}
+            values |= {f"{test}_e_value": e_value, f"{test}_threshold": threshold}
+    values |= {signal.name.replace(" ", "_"): signal.value for signal in signals if signal.value is not None}
+    return counts | {name: _storable(value) for name, value in values.items()}
 
 
 def _storable(value: float) -> float:

@@ -36,8 +36,8 @@ def pending_eviction(
         overdue = now - since >= work.assignment.surge_wait_seconds + rendering.startup_seconds
         nodes = (pod["spec"].get("nodeName") for pod in pods.get(assigned.revision, []) if not is_terminating(pod))
         # A gang's standby is its last group, which is the one that goes, so it stays until the first serves again.
-        ready_groups = revisions[assigned.revision].ready_groups.values()
-        standing_in = before and assigned.standby and not overdue and sum(map(len, ready_groups)) == 1
-        if any(node in draining_nodes for node in nodes) or (standing_in and any(map(any, ready_groups))):
+        ready = [index for indexes in revisions[assigned.revision].ready_groups.values() for index in indexes]
+        covering = before and assigned.standby and not overdue and ready == [1]
+        if covering or any(node in draining_nodes for node in nodes):
             return PendingEviction(since=since, overdue=overdue)
     return None

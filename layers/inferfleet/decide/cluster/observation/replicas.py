@@ -114,7 +114,12 @@ def revision_status(
         return status
 
     # Spot pods that are covered wait as probes, and are no problem.
-    judged = [pod for one in replicas if not (cover and one in waiting) for pod in one.pods]
+    counted = [one for one in replicas if not (cover and one in waiting)]
+    if assigned.standby and sum(one.staying for one in counted) >= wanted:
+        # The standby is the replica that has got least far, or the one that the workload could not create.
+        counted = sorted(counted, key=lambda one: (not one.staying, not one.ready, not one.placed))[:wanted]
+        live = []
+    judged = [pod for one in counted for pod in one.pods]
     # A gang's crash shows only in pods that are already being replaced.
     unready = [pod for pod in judged if not is_ready(pod) and (not is_terminating(pod) or (gang and has_crashed(pod)))]
     earlier = before.problem if status.ready <= before.ready and status.replicas == before.replicas else None
