@@ -10,6 +10,7 @@ from tests.e2e.harness import EU, US
 
 REGIONS = [US, EU]
 NAMESPACE = "gco-inference"
+MANAGER = "inferfleet"
 # The bucket has no versions, because their ids could not be made again in another sandbox.
 BUCKET = "upgrade-models"
 MODEL_FILES = {"tiny/config.json": b"{}", "tiny/model.safetensors": b"weights " * 128}
@@ -83,11 +84,17 @@ def collection_path(kind):
     return f"/{'apis' if '/' in version else 'api'}/{version}/namespaces/{NAMESPACE}/{plural}"
 
 
+def is_ours(one):
+    """The weight runtime's ConfigMap is shared by a namespace, and only its field manager shows whose it is."""
+    metadata = one["metadata"]
+    managers = [entry["manager"] for entry in metadata.get("managedFields", [])]
+    return MANAGER in managers or metadata.get("labels", {}).get("app.kubernetes.io/managed-by") == MANAGER
+
+
 def our_objects(fleet, region, kind):
     """A list leaves out the kind of its built-in items, so that is put back."""
-    path = f"{collection_path(kind)}?labelSelector=app.kubernetes.io/managed-by%3Dinferfleet"
     head = {"apiVersion": COLLECTIONS[kind][0], "kind": kind}
-    return [head | one for one in fleet.clusters[region].request("GET", path)["items"]]
+    return [head | one for one in fleet.clusters[region].request("GET", collection_path(kind))["items"] if is_ours(one)]
 
 
 def upload_model(fleet):
