@@ -5,7 +5,7 @@ import json
 import os
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -94,9 +94,9 @@ class Remote:
         outside = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         return {**outside, **self.described["env"], **without_profiles()}
 
-    def redeploy(self, settings: Settings) -> None:
-        """Updates the stacks, as `cdk deploy` would after a change to the settings."""
-        deploy(synthesize(settings, Folder(self.directory).aws), self.described["env"])
+    def redeploy(self, settings: Settings, only: Collection[str] = ()) -> None:
+        """Updates the stacks, or those named in `only`, as `cdk deploy` would after a change to the settings."""
+        deploy(synthesize(settings, Folder(self.directory).aws), self.described["env"], only)
 
     def aws(self, service: str, region: str | None = None) -> Any:
         return self._clients(service, region or self.regions[0])

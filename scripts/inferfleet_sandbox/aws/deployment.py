@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from inferfleet_sandbox.errors import SandboxError
 
 MODEL_BUCKET = "sandbox-models"
 PATIENCE_SECONDS = 120
+SOURCE_FOLDERS = ("layers", "lambdas", "stacks", "scripts")
 NO_RECORDS: Json = {"Records": []}
 WARM_UPS: dict[str, Json] = {
     "intake": NO_RECORDS,
@@ -38,12 +39,22 @@ WARM_UPS: dict[str, Json] = {
 
 def synthesize(settings: Settings, directory: Path) -> Path:
     """Returns the cloud assembly's folder."""
+    return _synthesize(settings.model_dump_json(exclude_unset=True), directory, {})
+
+
+def synthesize_from(tree: Path, settings: Json, directory: Path) -> Path:
+    """Synthesizes another source tree, such as an earlier release. The settings must be ones that it knows."""
+    python_path = os.pathsep.join(str(tree.absolute() / folder) for folder in SOURCE_FOLDERS)
+    return _synthesize(json.dumps(settings), directory, {"PYTHONPATH": python_path})
+
+
+def _synthesize(settings: str, directory: Path, env: dict[str, str]) -> Path:
     assembly = directory.absolute() / "cdk.out"
     shutil.rmtree(assembly, ignore_errors=True)
     done = subprocess.run(
         [sys.executable, "-m", "inferfleet_sandbox.aws.synth", str(assembly)],
-        input=settings.model_dump_json(exclude_unset=True),
-        env={**os.environ, "PATH": f"{programs.ensure()}{os.pathsep}{os.environ.get('PATH', os.defpath)}"},
+        input=settings,
+        env={**os.environ, **env, "PATH": f"{programs.ensure()}{os.pathsep}{os.environ.get('PATH', os.defpath)}"},
         capture_output=True,
         text=True,
     )
@@ -52,10 +63,15 @@ def synthesize(settings: Settings, directory: Path) -> Path:
     return assembly
 
 
-def deploy(assembly: Path, env: dict[str, str]) -> None:
-    """Creates or updates every stack. On return the schedules have fired and every function has an idle worker."""
+def deploy(assembly: Path, env: dict[str, str], only: Collection[str] = ()) -> None:
+    """Creates or updates every stack, or those named in `only`.
+
+    On return their schedules have fired and each of their functions has an idle worker.
+    """
     clients = Clients(env)
-    stacks = _stacks(assembly)
+    stacks = [stack for stack in _stacks(assembly) if not only or stack.name in only]
+    if unknown := set(only) - {stack.name for stack in stacks}:
+        raise SandboxError(f"there is no stack {', '.join(sorted(unknown))}")
     _wait("the emulator to listen", lambda: _listening(env["AWS_ENDPOINT_URL"]))
     for stack in stacks:
         _publish_assets(stack, clients)
