@@ -5,9 +5,11 @@ import gzip
 import json
 import lzma
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 
 from tests.e2e.harness import EU, US
 
+FORMAT_1 = Path(__file__).with_name("format1")
 REGIONS = [US, EU]
 NAMESPACE = "gco-inference"
 MANAGER = "inferfleet"
