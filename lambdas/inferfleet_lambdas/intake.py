@@ -1,5 +1,6 @@
 """An item was written or deleted."""
 
+from aws_lambda_powertools.utilities.data_classes import DynamoDBStreamEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from inferfleet.flows.control.streams import on_item_changes
@@ -8,4 +9,4 @@ from inferfleet_lambdas.wiring import control
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
-    return on_item_changes(control(), event["Records"])
+    return on_item_changes(control(), list(DynamoDBStreamEvent(event).records))

@@ -1,5 +1,6 @@
 """A cluster reported something new about an endpoint."""
 
+from aws_lambda_powertools.utilities.data_classes import DynamoDBStreamEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from inferfleet.flows.control.streams import on_reports
@@ -8,4 +9,4 @@ from inferfleet_lambdas.wiring import control
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
-    return on_reports(control(), event["Records"])
+    return on_reports(control(), list(DynamoDBStreamEvent(event).records))

@@ -1,34 +1,57 @@
 """The CLI asks for something that no item write can do."""
 
-from aws_lambda_powertools.utilities.typing import LambdaContext
+from typing import Literal
 
-from inferfleet.decide.control.plan import Pruned
+from aws_lambda_powertools.utilities.parser import parse
+from aws_lambda_powertools.utilities.typing import LambdaContext
+from pydantic import BaseModel
+
+from inferfleet.decide.control.signals import Pruned
 from inferfleet.flows.control import operate
 from inferfleet.model.base import Json
 from inferfleet.model.state.requests import CacheJob
 from inferfleet_lambdas.wiring import control
 
 
+class OperateEvent(BaseModel):
+    """Each request sets one of the fields up to `prune`, and those after it that it needs."""
+
+    plan: Json | None = None
+    place: Json | None = None
+    clusters: bool = False
+    order: Literal["cordon", "uncordon", "drain"] | None = None
+    weights: bool = False
+    upkeep: CacheJob | None = None
+    checkup: list[str] | None = None
+    cluster_settings: bool = False
+    check_drift: bool = False
+    prune: str | None = None
+    region: str = ""
+    id: str = ""
+    regions: list[str] = []
+    rowless: bool = False
+
+
 def handler(event: Json, context: LambdaContext) -> Json:
-    match event:
-        case {"plan": dict(item)}:
+    match asked := parse(event, OperateEvent):
+        case OperateEvent(plan=dict(item)):
             return operate.plan_item(control(), item)
-        case {"place": dict(item)}:
+        case OperateEvent(place=dict(item)):
             return operate.preview_item(control(), item)[0].model_dump(mode="json")
-        case {"clusters": True}:
+        case OperateEvent(clusters=True):
             return operate.list_clusters(control())
-        case {"order": str(order), "region": str(region)}:
-            return operate.order_cluster(control(), region, order)
-        case {"weights": True}:
+        case OperateEvent(order=str(order)):
+            return operate.order_cluster(control(), asked.region, order)
+        case OperateEvent(weights=True):
             return operate.weight_stores(control())
-        case {"upkeep": dict(job), "region": str(region), "id": str(errand)}:
-            return operate.ask_upkeep(control(), region, errand, CacheJob.model_validate(job))
-        case {"checkup": list(regions)}:
+        case OperateEvent(upkeep=CacheJob() as job):
+            return operate.run_cache_job(control(), asked.region, asked.id, job)
+        case OperateEvent(checkup=list(regions)):
             return operate.check_clusters(control(), regions)
-        case {"cluster_settings": True}:
+        case OperateEvent(cluster_settings=True):
             return control().settings.model_dump(mode="json", include={"clusters"}, exclude_unset=True)
-        case {"check_drift": True}:
+        case OperateEvent(check_drift=True):
             return operate.check_drift(control())
-        case {"prune": str(name), "regions": list(regions), "rowless": bool(rowless)}:
-            return operate.prune(control(), name, Pruned(regions, rowless))
+        case OperateEvent(prune=str(name)):
+            return operate.prune(control(), name, Pruned(asked.regions, asked.rowless))
     raise ValueError("an unknown request; is the CLI newer than the installation?")

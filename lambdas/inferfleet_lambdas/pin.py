@@ -1,13 +1,14 @@
 """An endpoint waits for its `model_source` to be pinned."""
 
 import boto3
+from aws_lambda_powertools.utilities.parser import parse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from inferfleet.adapters.aws.clients import client
 from inferfleet.adapters.aws.sources import Sources, s3_client
 from inferfleet.flows.control.pin import pin
 from inferfleet.model.base import Json
-from inferfleet.model.state.pins import PinRequest
+from inferfleet.model.state.pins import PinCall
 from inferfleet_lambdas.wiring import control
 
 
@@ -21,4 +22,5 @@ def _sources(source: str) -> Sources:
 
 
 def handler(event: Json, context: LambdaContext) -> None:
-    pin(control(), _sources, event["endpoint"], PinRequest.model_validate(event["request"]))
+    call = parse(event, PinCall)
+    pin(control(), _sources, call.endpoint, call.request)

@@ -39,14 +39,14 @@ def _starter(session: boto3.Session, region: str, handler: str) -> Callable[[Jso
 def control() -> Control:
     names, session = resources(), boto3.Session()
     home = names.settings.home_region
-    dynamodb = client(session, "dynamodb", home)
+    dynamodb, start_pin = client(session, "dynamodb", home), _starter(session, home, "pin")
     return Control(
         settings=names.settings,
         items=Items(dynamodb, names.endpoints_table),
         state=ControlState(Records(dynamodb, names.state_table)),
         queues=Queues(session, names),
         executions=Executions(client(session, "stepfunctions", home), names),
-        start_pin=_starter(session, home, "pin"),
+        start_pin=lambda call: start_pin(call.model_dump()),
     )
 
 

@@ -11,13 +11,15 @@ from inferfleet.adapters.aws.eks import Access
 from inferfleet.adapters.kubernetes.kube import Kube
 from inferfleet.adapters.store.records import key
 from inferfleet.decide.cluster.objects.desired import desired_objects
+from inferfleet.decide.control.observed import ClusterCondition
+from inferfleet.decide.control.plan import likely_rows
 from inferfleet.decide.control.preview import preview
-from inferfleet.decide.control.world import World
+from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import Objects
 from inferfleet.model.resources import Partition, Resources
-from inferfleet.model.state.cluster import ClusterRecord
-from inferfleet.model.state.endpoint import Endpoint, Reservations, Revision
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.observation import Heartbeat
 from inferfleet_sandbox import control
 from inferfleet_sandbox.remote import Admin, Remote, until
 
@@ -81,13 +83,10 @@ def admin_kube(remote: Remote, region: str) -> Kube:
 def direct_objects(remote: Remote, written: Json, region: str) -> Objects:
     """The objects that inferfleet would make for an item, marked as another installation's."""
     other = remote.settings.model_copy(update={"installation": "floor"})
-    revisions: dict[str, Revision] = {}
-    world = World(
-        other, time.time(), {}, revisions.__getitem__, lambda _: Reservations(), lambda _: ClusterRecord(), str
-    )
-    return desired_objects(
-        preview(Endpoint(name=written["endpoint_name"]), written, world)[1][region], other.installation
-    )
+    clusters = {id: ClusterCondition(other, id, Heartbeat(at=time.time())) for id in other.clusters}
+    record = Endpoint(name=written["endpoint_name"])
+    snapshot = Snapshot(other, time.time(), record, written, clusters, rows=dict.fromkeys(likely_rows(record, written)))
+    return desired_objects(preview(snapshot)[1][region], other.installation)
 
 
 def verdict(value: float, *, at_most: float) -> str:

@@ -51,7 +51,7 @@ class ControlStack(Stack):
         for handler in (intake, observe, resync, step, operate, pin):
             handler.grant(
                 # Never PutItem: it would overwrite what the item's writer wrote.
-                access.items(resources, "GetItem", "UpdateItem", "DeleteItem"),
+                access.items(resources, "GetItem", "BatchGetItem", "UpdateItem", "DeleteItem"),
                 access.state(resources, *access.READS, *access.WRITES, "ConditionCheckItem"),
             )
             handler.allow(["sqs:SendMessage"], queues)
@@ -64,7 +64,9 @@ class ControlStack(Stack):
         announce.allow(["events:PutEvents"], [bus.event_bus_arn])
 
         triggers.on_stream(intake, tables.endpoints_stream, alarms)
-        triggers.on_stream(observe, tables.state_stream, alarms, _keys_in(Partition.OBSERVATION, Partition.FAULT))
+        triggers.on_stream(
+            observe, tables.state_stream, alarms, _keys_in(Partition.OBSERVATION, Partition.APPLY_FAILURE)
+        )
         triggers.on_stream(announce, tables.state_stream, alarms, {"eventName": ["INSERT"]} | _keys_in(Partition.EVENT))
         triggers.on_call(pin, alarms)
         triggers.on_schedule(resync, settings.timings, {}, alarms)

@@ -5,20 +5,22 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from inferfleet.adapters.store.control_state import StaleError
 from inferfleet.client.endpoints import Client
 from inferfleet.client.errors import NotFoundError
 from inferfleet.decide.cluster.analysis import Evidence
 from inferfleet.decide.cluster.analysis.series import Tally
-from inferfleet.decide.control.goals import participants, steps
-from inferfleet.decide.control.waves import all_waves
+from inferfleet.decide.control.rollout.steps import upcoming
+from inferfleet.decide.control.rollout.waves import all_waves
 from inferfleet.decide.render.spec_diff import Difference, spec_differences
 from inferfleet.model.api.events import EventType
 from inferfleet.model.base import Json
 from inferfleet.model.resources import Partition
+from inferfleet.model.state import keys
 from inferfleet.model.state.analysis import Verdict
 from inferfleet.model.state.drift import Drift
-from inferfleet.model.state.endpoint import Endpoint, Entry, Rollout
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.observation import Observation
+from inferfleet.model.state.rollout import ClusterPhase, Entry, Rollout
 
 Progress = Literal["done", "present", "ahead"]
 
@@ -66,7 +68,7 @@ class Comparison(BaseModel, frozen=True):
 
 class HistoryEntry(Entry):
     compared_with: str | None = None
-    """The last revision before it that completed, which is what it was to replace; else the one just before."""
+    """The last revision before it that served, which is what it was to replace; else the one just before."""
     differences: list[Difference] | None = None
     """None if there is nothing to compare with, or a spec is not known, as that of an adopted revision."""
 
@@ -103,41 +105,44 @@ class Inspector:
         record = state.endpoint(name)
         if not record.version:
             raise NotFoundError(f"there is no record of an endpoint {name}")
-        rollout, reports = record.rollout, state.reports(name, record.sites)
+        rollout, history = record.releases.rollout, record.releases.history
         return Inspection(
             waves=_waves(record, rollout) if rollout else [],
             steps=_steps(record, rollout) if rollout else [],
             comparisons=self._comparisons(record, rollout) if rollout else [],
-            history=[self._entry(name, entry, record.history[:at]) for at, entry in enumerate(record.history)][::-1],
+            history=[self._entry(name, entry, history[:at]) for at, entry in enumerate(history)][::-1],
             events=self._events(name, record.version),
-            drift={region: one.observation.drift for region, one in reports.items() if one.observation},
+            drift={
+                deployment.region: observation.drift
+                for cluster, deployment in record.deployments.items()
+                for observation in state.cluster(cluster).read(Partition.OBSERVATION, Observation, [name]).values()
+            },
         )
 
     def _comparisons(self, record: Endpoint, rollout: Rollout) -> list[Comparison]:
-        found = {
-            region: evidence
-            for region in dict.fromkeys([*rollout.done, *rollout.wave, *rollout.warm])
-            for evidence in self._client.state.cluster(region)
+        reached = sorted(rollout.clusters.items(), key=lambda pair: pair[1].wave or rollout.waves_begun + 1)
+        return [
+            _comparison(progress.region, evidence)
+            for cluster, progress in reached
+            if progress.runs_revision
+            for evidence in self._client.state.cluster(cluster)
             .read(Partition.ANALYSIS, Evidence, [record.name])
             .values()
-        }
-        # Until its first look, a region still has the rollout before's evidence.
-        return [_comparison(region, one) for region, one in found.items() if one.verdict.run == rollout.id]
+            # Until its first look, a cluster still has the evidence of the rollout before.
+            if evidence.verdict.run == rollout.id
+        ]
 
     def _entry(self, name: str, entry: Entry, earlier: list[Entry]) -> HistoryEntry:
-        shown = HistoryEntry(**entry.model_dump())
-        if earlier:
-            shown.compared_with = ([one for one in earlier if one.outcome == "completed"] or earlier)[-1].revision
-            try:
-                before, after = self._spec(name, shown.compared_with), self._spec(name, entry.revision)
-            except StaleError:
-                return shown
-            shown.differences = spec_differences(before, after) if before and after else None
-        return shown
+        if not earlier:
+            return HistoryEntry(**entry.model_dump())
+        replaced = ([one for one in earlier if one.outcome in ("completed", "rolled_back")] or earlier)[-1].revision
+        before, after = self._spec(name, replaced), self._spec(name, entry.revision)
+        differences = spec_differences(before, after) if before and after else None
+        return HistoryEntry(**entry.model_dump(), compared_with=replaced, differences=differences)
 
     def _read_spec(self, name: str, revision: str) -> Json | None:
-        found = self._client.state.revision(name, revision)
-        return found.spec and found.spec | {"namespace": found.namespace}
+        found = self._client.state.get(keys.revision(name, revision))
+        return found.spec | {"namespace": found.namespace} if found and found.spec else None
 
     def _read_events(self, name: str, _version: int) -> list[PastEvent]:
         found = self._client.state.last_events(name, self._most_events)
@@ -145,31 +150,36 @@ class Inspector:
 
 
 def _waves(record: Endpoint, rollout: Rollout) -> list[Wave]:
-    named = record.intent.policy.waves if record.intent else []
-    reached = (*rollout.done, *rollout.wave)
-    left = [region for region in participants(record, rollout) if region not in reached]
+    named, clusters = record.accepted.intent.policy.waves if record.accepted.intent else [], rollout.clusters.values()
+    begun = ([one for one in clusters if one.wave == number] for number in range(1, rollout.waves_begun + 1))
+    left = [one.region for one in clusters if one.phase is ClusterPhase.WAITING]
     return [
-        *(Wave(regions=wave, progress="done") for wave in all_waves(named, rollout.done, 0)),
-        *([Wave(regions=rollout.wave, progress="present")] if rollout.wave else []),
+        *(
+            Wave(regions=[one.region for one in wave], progress="present" if wave[0].in_wave else "done")
+            for wave in begun
+            if wave
+        ),
         *(Wave(regions=wave, progress="ahead") for wave in all_waves(named, left, rollout.waves_begun)),
     ]
 
 
 def _steps(record: Endpoint, rollout: Rollout) -> list[WaveStep]:
-    if not rollout.wave or record.intent is None:
+    present, intent = rollout.step, record.accepted.intent
+    if present is None or intent is None:
         return []
-    planned = [(step.weight, step.approve, False) for step in steps(record, rollout)]
-    planned += [] if rollout.held else [(100, False, not rollout.direct)]
-    stage = min(rollout.stage, len(planned) - 1)
-    return [
+    steps = [
         WaveStep(
-            weight=weight,
-            approve=approve,
-            bake=bake,
-            progress="done" if index < stage else "present" if index == stage else "ahead",
+            weight=step.weight,
+            approve=step.approval is not None,
+            bake=step.bake and not rollout.skip_steps,
+            progress="present" if step is present else "done",
         )
-        for index, (weight, approve, bake) in enumerate(planned)
+        for step in rollout.steps_of_wave
     ]
+    steps += [
+        WaveStep(weight=one.weight, approve=one.approve, progress="ahead") for one in upcoming(rollout, intent.policy)
+    ]
+    return steps if rollout.held or present.bake else [*steps, WaveStep(weight=100, bake=True, progress="ahead")]
 
 
 def _measures(*tallies: Tally) -> Measures:

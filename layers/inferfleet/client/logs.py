@@ -17,6 +17,7 @@ from inferfleet.model.base import Json
 from inferfleet.model.failure import FailureError
 from inferfleet.model.kinds import POD
 from inferfleet.model.names import INSTALLATION, INSTANCE, MANAGED_BY, MANAGER, REVISION, SERVER
+from inferfleet.model.state import keys
 
 LOOK_SECONDS = 1
 _OWN_ACCESS = "logs are read with your own access: get an access entry that may read pods, or give --kubeconfig"
@@ -177,16 +178,17 @@ def logs(
         raise InferfleetError("a container's previous run has ended, so it cannot be followed")
     if contexts and not kubeconfigs:
         raise InferfleetError("--context needs --kubeconfig")
-    sites = client.state.endpoint(name).sites if name else {}
-    if not sites:
+    deployments = client.state.endpoint(name).deployments.values() if name else ()
+    deployed = {one.region: one for one in deployments if not one.probe}
+    if not deployed:
         client.get(name)
         raise NotFoundError(f"{name} is in no region; see `inferfleet status {name}`")
-    chosen = list(dict.fromkeys(regions)) or list(sites)
-    if absent := [region for region in chosen if region not in sites]:
-        raise NotFoundError(f"{name} is not in {', '.join(absent)}; it is in {', '.join(sites)}")
-    assigned = {region: [slot.revision for slot in sites[region].assignment.revisions] for region in chosen}
+    chosen = list(dict.fromkeys(regions)) or list(deployed)
+    if absent := [region for region in chosen if region not in deployed]:
+        raise NotFoundError(f"{name} is not in {', '.join(absent)}; it is in {', '.join(deployed)}")
+    assigned = {region: [one.revision for one in deployed[region].assignment.revisions] for region in chosen}
     if revision and not (chosen := [region for region in chosen if revision in assigned[region]]):
-        running = ", ".join(sorted({one for slots in assigned.values() for one in slots}))
+        running = ", ".join(sorted({one for revisions in assigned.values() for one in revisions}))
         raise NotFoundError(f"{name} has no pods of revision {revision}; it runs {running}")
     labels = {MANAGED_BY: MANAGER, INSTANCE: name, INSTALLATION: client.installation, REVISION: revision}
     selector = ",".join(f"{key}={value}" for key, value in labels.items() if value)
@@ -201,7 +203,9 @@ def logs(
         _Source(
             region,
             kube,
-            sorted({client.state.revision(name, one).namespace for one in assigned[region]}),
+            sorted(
+                {found.namespace for one in assigned[region] if (found := client.state.get(keys.revision(name, one)))}
+            ),
             selector,
             container,
         )

@@ -37,7 +37,8 @@ def typed_intent(item: Mapping[str, Any]) -> Json:
 
 def clusters(client: Client, regions: Iterable[str] = ()) -> dict[str, Cluster]:
     """The installation's clusters as its settings give them; by default all."""
-    known = ask(client, {"cluster_settings": True})["clusters"]
+    by_id = ask(client, {"cluster_settings": True})["clusters"]
+    known = {cluster.get("region") or id: cluster for id, cluster in by_id.items()}
     chosen = list(regions) or list(known)
     if unknown := [region for region in chosen if region not in known]:
         raise NotFoundError(f"no cluster in {', '.join(unknown)}; there are clusters in {', '.join(known)}")
@@ -68,7 +69,7 @@ def restore(client: Client, name: str) -> Written:
     """Writes a deleted endpoint's item again, with the last revision that was good."""
     if client.find(name) is not None:
         raise InferfleetError(f"{name} has an item; only an endpoint that is gone can be restored")
-    keepsake = client.state.endpoint(name).keepsake
-    if keepsake is None or keepsake.expires < time.time():
+    tombstone = client.state.endpoint(name).accepted.tombstone
+    if tombstone is None or tombstone.expires < time.time():
         raise NotFoundError(f"no endpoint {name} was deleted in the last 30 days")
-    return client.apply(keepsake.item)
+    return client.apply(tombstone.item)

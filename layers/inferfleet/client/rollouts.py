@@ -4,10 +4,11 @@ import uuid
 
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
-from inferfleet.decide.control.history import with_revision
 from inferfleet.model.api.rollout import CommandAction
 from inferfleet.model.base import Json
-from inferfleet.model.state.endpoint import Endpoint, Entry
+from inferfleet.model.state import keys
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.rollout import Entry
 
 ANSWER_SECONDS = 60
 
@@ -19,22 +20,25 @@ def rollout_of(item: Json) -> Json:
     return dict(rollout)
 
 
+def _give(item: Json, order: Json) -> None:
+    """A brake has to work on an item whose `rollout` is not even a map."""
+    policy = item.get("rollout")
+    item["rollout"] = (policy if isinstance(policy, dict) else {}) | {"command": order}
+
+
 def command(client: Client, name: str, action: CommandAction) -> Json:
     """Sends a command to the rollout as it stands now, and returns the answer: `{id, accepted, message}`."""
     rollout = rollout_of(client.get(name))
     order = {"id": str(uuid.uuid4()), "action": action, "revision": rollout["revision"]}
     if action == "approve":
         order["step"] = rollout["step"]
-    written = client.edit(name, lambda item: item.update(rollout=(item.get("rollout") or {}) | {"command": order}))
+    client.edit(name, lambda item: _give(item, order))
     for item in client.watch(name, ANSWER_SECONDS):
         status = (item or {}).get("status") or {}
         if (answer := status.get("command") or {}).get("id") == order["id"]:
             return dict(answer)
-        if item is None or (item.get("rollout") or {}).get("command") != order:
+        if item is None or not isinstance(item.get("rollout"), dict) or item["rollout"].get("command") != order:
             raise InferfleetError(f"someone else rewrote {name} before the command ran")
-        if status.get("request_id") == written.request_id:
-            client.edit(name, lambda item: item["rollout"].pop("command", None))
-            raise InferfleetError(f"the item is refused, so the command did not run: {status.get('message')}")
     raise AssertionError
 
 
@@ -60,22 +64,30 @@ def _record(client: Client, name: str) -> Endpoint:
 
 def history(client: Client, name: str) -> list[Entry]:
     """Oldest first."""
-    return _record(client, name).history
+    return _record(client, name).releases.history
 
 
 def rollback(client: Client, name: str, to: str | None = None) -> Written:
-    """Writes an earlier revision's fields back into the item; by default those of the last one that was good."""
+    """Writes an earlier revision's fields back into the item; by default those of the last one that was good.
+
+    That one goes out without steps or approvals, by a `rollback` command in the same write. Any other is an ordinary
+    rollout.
+    """
     record = _record(client, name)
-    ahead = record.intent is not None and (record.intent.revision != record.good or record.intent.canary is not None)
-    to = to or (record.good if ahead or record.refusal else record.previous_good)
+    intent, releases = record.accepted.intent, record.releases
+    ahead = intent is not None and (intent.revision != releases.stable or intent.canary is not None)
+    to = to or (releases.stable if ahead or record.accepted.refusal else releases.previous_stable)
     if to is None:
         raise InferfleetError(f"{name} has no earlier revision")
-    revision = client.state.revision(name, to) if to in record.revisions else None
+    revision = client.state.get(keys.revision(name, to)) if to in record.accepted.revisions else None
     if revision is None or revision.spec is None:
-        known = ", ".join(entry.revision for entry in record.history)
+        known = ", ".join(entry.revision for entry in releases.history)
         raise InferfleetError(f"{name} has no revision {to}; its history has {known}")
 
     def change(item: Json) -> None:
-        item.update(namespace=revision.namespace, spec=with_revision(item.get("spec") or {}, revision))
+        spec = item["spec"] if isinstance(item.get("spec"), dict) else {}
+        item.update(namespace=revision.namespace, spec=revision.written_into(spec))
+        if to in (releases.stable, releases.previous_stable):
+            _give(item, {"id": str(uuid.uuid4()), "action": "rollback", "revision": releases.stable, "to": to})
 
     return client.edit(name, change)

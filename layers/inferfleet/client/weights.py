@@ -15,6 +15,7 @@ from inferfleet.client.errors import InferfleetError
 from inferfleet.client.operations import ask
 from inferfleet.model.api.weights import MOST_FILES
 from inferfleet.model.base import Json
+from inferfleet.model.state import keys
 from inferfleet.weights.manifest import Manifest
 
 Verb = Literal["list", "verify", "prune"]
@@ -50,13 +51,14 @@ def stores(client: Client, regions: Sequence[str] = ()) -> Stores:
 
 def manifest_of(client: Client, sources: Sources, what: str) -> Manifest:
     """An endpoint's pinned weights; or, for a source, what it holds now."""
-    endpoint = None if "/" in what or "@" in what else client.state.endpoint(what)
-    if endpoint is None or endpoint.intent is None or endpoint.gone:
+    record = None if "/" in what or "@" in what else client.state.endpoint(what)
+    if record is None or record.accepted.intent is None or record.gone:
         return sources.pin(what, Bounds(max_files=MOST_FILES))
-    identity = client.state.revision(what, endpoint.intent.revision).weights
-    if identity is None:
+    revision = client.state.get(keys.revision(what, record.accepted.intent.revision))
+    manifest = client.state.get(keys.manifest(what, revision.weights)) if revision and revision.weights else None
+    if manifest is None:
         raise InferfleetError(f"{what} has no pinned weights")
-    return Manifest.loads(client.state.manifest(what, identity))
+    return Manifest.loads(manifest.text)
 
 
 def refresh(client: Client, name: str) -> Written:

@@ -37,10 +37,10 @@ class Partition(StrEnum):
     EVENT = "event"
     ASSIGNMENT = "assignment"
     OBSERVATION = "observation"
-    FAULT = "fault"
+    APPLY_FAILURE = "fault"
     ANALYSIS = "analysis"
     CLUSTER = "cluster"
-    ERRAND = "errand"
+    REQUEST = "errand"
     SCALING = "scaling"
 
     def of(self, scope: str = "") -> str:
@@ -50,11 +50,11 @@ class Partition(StrEnum):
 # What one cluster's functions may touch, scoped to their own region.
 CLUSTER_WRITES = (
     Partition.OBSERVATION,
-    Partition.FAULT,
+    Partition.APPLY_FAILURE,
     Partition.ANALYSIS,
     Partition.SCALING,
     Partition.CLUSTER,
-    Partition.ERRAND,
+    Partition.REQUEST,
 )
 CLUSTER_READS = (Partition.ASSIGNMENT, *CLUSTER_WRITES)
 

@@ -77,7 +77,7 @@ class Cluster:
         return self.state.read(Partition.OBSERVATION, Observation, [name]).get(name)
 
     def failure(self, name="llm"):
-        return self.state.read(Partition.FAULT, ApplyFailure, [name]).get(name)
+        return self.state.read(Partition.APPLY_FAILURE, ApplyFailure, [name]).get(name)
 
 
 @pytest.fixture
@@ -174,7 +174,7 @@ def test_a_newer_record_stops_only_its_own_endpoint_until_it_can_be_read(cluster
     failure = cluster.failure()
     assert (failure.generation, failure.failure.code, cluster.kube.objects) == (None, Code.STACK_OUTDATED, objects)
     assert failure.failure.message.endswith("deploy the stack inferfleet-test-cluster-blue")
-    cluster.state.write(Partition.FAULT, "llm", None)
+    cluster.state.write(Partition.APPLY_FAILURE, "llm", None)
     cluster.assign(work(endpoint="other"))
     cluster.survey()
     assert (cluster.failure(), cluster.observation(), cluster.state.heartbeat().orphans) == (failure, before, [])

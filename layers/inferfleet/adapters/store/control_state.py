@@ -1,82 +1,100 @@
 """The control plane's side of the state table."""
 
-from collections.abc import Collection, Iterable, Iterator
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from botocore.exceptions import ClientError
 
 from inferfleet.adapters.aws.clients import error_code
 from inferfleet.adapters.store.cluster_state import ClusterState
-from inferfleet.adapters.store.records import Records, key, pack, unpack, unpack_any
-from inferfleet.decide.control.plan import Plan
-from inferfleet.decide.control.world import Report
+from inferfleet.adapters.store.records import NewerRecordError, Records, format_of, key, pack, unpack, unpack_any
+from inferfleet.decide.control.observed import ClusterCondition, ClusterReport
+from inferfleet.decide.control.snapshot import Rows, StaleError
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.resources import HEARTBEAT, INVENTORY, Partition
-from inferfleet.model.state.cluster import ClusterRecord, InventoryRecord
-from inferfleet.model.state.endpoint import RETENTION_SECONDS, Endpoint, Reservations, Revision, StoredManifest
+from inferfleet.model.resources import HEARTBEAT, Partition
+from inferfleet.model.state import keys
+from inferfleet.model.state.base import FORMAT, Stored, Versioned
+from inferfleet.model.state.endpoint import RETENTION_SECONDS, Endpoint
 from inferfleet.model.state.events import Event, EventBatch
+from inferfleet.model.state.keys import Key
 from inferfleet.model.state.observation import ApplyFailure, Heartbeat, Observation
 
+S = TypeVar("S", bound=Stored)
+# One endpoint's rows in the partitions that clusters write, by partition.
+ReportRows = Mapping[str, Json]
+_REPORTED = (Partition.OBSERVATION, Partition.APPLY_FAILURE)
+_RACES = {"ConditionalCheckFailed", "TransactionConflict", "ThrottlingError"}
 
-class StaleError(Exception):
-    """Someone else changed what a decision was based on."""
+
+def reports_in(rows: ReportRows, clusters: Iterable[str]) -> dict[str, ClusterReport]:
+    reports = {}
+    for cluster in clusters:
+        observation, failure = (rows.get(kind.of(cluster)) for kind in _REPORTED)
+        try:
+            reports[cluster] = ClusterReport(unpack_any(Observation, observation), unpack_any(ApplyFailure, failure))
+        except NewerRecordError:
+            reports[cluster] = ClusterReport(newer=True)
+    return reports
 
 
-def _if_version(version: int) -> Json:
-    if not version:
-        return {"ConditionExpression": "attribute_not_exists(pk)"}
-    return {"ConditionExpression": "version = :version", "ExpressionAttributeValues": {":version": {"N": str(version)}}}
+def _condition(settings: Settings, cluster: str, row: Json | None) -> ClusterCondition:
+    try:
+        older = row is not None and format_of(row) < FORMAT
+        return ClusterCondition(settings, cluster, unpack_any(Heartbeat, row), older=older)
+    except NewerRecordError:
+        return ClusterCondition(settings, cluster, newer=True)
 
 
 class ControlState:
     def __init__(self, records: Records) -> None:
         self._records = records
 
-    def cluster(self, region: str) -> ClusterState:
-        return ClusterState(self._records, region)
+    def cluster(self, cluster: str) -> ClusterState:
+        return ClusterState(self._records, cluster)
+
+    def get(self, wanted: Key[S]) -> S | None:
+        return unpack_any(wanted.model, self._records.get(wanted.partition, wanted.name))
+
+    def load(self, wanted: Collection[Key[Stored]]) -> Rows:
+        rows = self._records.get_many({(one.partition, one.name) for one in wanted})
+        return {one: unpack_any(one.model, rows.get((one.partition, one.name))) for one in wanted}
 
     def endpoint(self, name: str) -> Endpoint:
-        return unpack_any(Endpoint, self._records.get(Partition.ENDPOINT.of(), name)) or Endpoint(name=name)
+        return self.get(keys.endpoint(name)) or Endpoint(name=name)
 
-    def endpoint_rows(self) -> dict[str, Json]:
-        return dict(self._records.rows(Partition.ENDPOINT.of(), consistent=False))
+    def endpoint_rows(self, names: Iterable[str] | None = None) -> dict[str, Json]:
+        """They are left packed, so that one which cannot be read troubles only its own endpoint."""
+        partition = Partition.ENDPOINT.of()
+        if names is None:
+            return dict(self._records.rows(partition, consistent=False))
+        return {name: row for (_, name), row in self._records.get_many((partition, name) for name in names).items()}
 
-    def revision(self, endpoint: str, revision: str) -> Revision:
-        row = self._records.get(Partition.REVISION.of(endpoint), revision)
-        if row is None:
-            raise StaleError(f"revision {revision} is gone")
-        return unpack(Revision, row)
+    def surroundings(
+        self, settings: Settings, records: Iterable[Endpoint], likely: Collection[Key[Stored]] = ()
+    ) -> tuple[dict[str, ClusterCondition], dict[str, ReportRows], Rows]:
+        """In one request: every cluster's condition, these endpoints' reports, and rows that they may need."""
+        beats = {cluster: (Partition.CLUSTER.of(cluster), HEARTBEAT) for cluster in settings.clusters}
+        reported = [(kind.of(id), one.name) for one in records for id in one.deployments for kind in _REPORTED]
+        rows = self._records.get_many({*beats.values(), *reported, *((one.partition, one.name) for one in likely)})
+        reports: dict[str, dict[str, Json]] = defaultdict(dict)
+        for partition, name in rows.keys() & reported:
+            reports[name][partition] = rows[partition, name]
+        loaded = {}
+        for one in likely:
+            # A row that cannot be read is left for the decision that really needs it to fail on.
+            with contextlib.suppress(NewerRecordError):
+                loaded[one] = unpack_any(one.model, rows.get((one.partition, one.name)))
+        return {id: _condition(settings, id, rows.get(beat)) for id, beat in beats.items()}, dict(reports), loaded
 
-    def manifest(self, endpoint: str, identity: str) -> str:
-        row = self._records.get(Partition.REVISION.of(endpoint), identity)
-        if row is None:
-            raise StaleError(f"manifest {identity} is gone")
-        return unpack(StoredManifest, row).text
-
-    def ledger(self, name: str) -> Reservations:
-        return unpack_any(Reservations, self._records.get(Partition.CLAIM.of(), name)) or Reservations()
-
-    def cluster_record(self, region: str) -> ClusterRecord:
-        beat, stock = ((Partition.CLUSTER.of(region), name) for name in (HEARTBEAT, INVENTORY))
-        rows = self._records.get_many([beat, stock])
-        return ClusterRecord(
-            heartbeat=unpack_any(Heartbeat, rows.get(beat)), stocktake=unpack_any(InventoryRecord, rows.get(stock))
-        )
-
-    def store_ledger(self, name: str, ledger: Reservations, now: float) -> None:
-        self._write([self._ledger_write(name, ledger, now)])
-
-    def _ledger_write(self, name: str, ledger: Reservations, now: float) -> Json:
-        condition = _if_version(ledger.version)
-        ledger.version += 1
-        # An empty ledger expires rather than goes, so that its version cannot start again under a reader.
-        numbers = {"version": ledger.version, **({} if ledger.holders else {"expires": int(now + RETENTION_SECONDS)})}
-        return {
-            "Put": {
-                "TableName": self._records.table,
-                "Item": pack(Partition.CLAIM.of(), name, ledger, **numbers),
-                **condition,
-            }
-        }
+    def all_report_rows(self, clusters: Iterable[str]) -> dict[str, ReportRows]:
+        reports: dict[str, dict[str, Json]] = defaultdict(dict)
+        for partition in (kind.of(cluster) for cluster in clusters for kind in _REPORTED):
+            for name, row in self._records.rows(partition, consistent=False):
+                reports[name][partition] = row
+        return dict(reports)
 
     def last_events(self, endpoint: str, count: int) -> list[tuple[float, Event]]:
         """Newest first."""
@@ -88,67 +106,29 @@ class ControlState:
         rows = self._records.rows(Partition.EVENT.of(endpoint), start=f"{int(max(since, 0) * 1000):015}")
         return ((order, unpack(EventBatch, row)) for order, row in rows)
 
-    def reports(self, name: str, regions: Iterable[str]) -> dict[str, Report]:
-        keys = {region: _report_keys(region, name) for region in regions}
-        rows = self._records.get_many(one for three in keys.values() for one in three)
-        return {region: report_in(rows, region, name) for region in keys}
-
-    def all_report_rows(self, regions: Collection[str]) -> dict[tuple[str, str], Json]:
-        beats = self._records.get_many((Partition.CLUSTER.of(region), HEARTBEAT) for region in regions)
-        return beats | {
-            (kind.of(region), name): row
-            for region in regions
-            for kind in (Partition.OBSERVATION, Partition.FAULT)
-            for name, row in self._records.rows(kind.of(region), consistent=False)
-        }
-
-    def commit(self, plan: Plan, now: float) -> None:
-        endpoint, name, table = plan.endpoint, plan.endpoint.name, {"TableName": self._records.table}
-        expires = int(now + RETENTION_SECONDS)
-        condition = _if_version(endpoint.version)
-        endpoint.version += 1
-        numbers = {"version": endpoint.version, **({"expires": expires} if endpoint.gone else {})}
-        writes = [{"Put": {**table, "Item": pack(Partition.ENDPOINT.of(), name, endpoint, **numbers), **condition}}]
-        writes += [self._ledger_write(ledger_name, ledger, now) for ledger_name, ledger in plan.ledgers.items()]
-        records = [
-            *((Partition.ASSIGNMENT.of(region), name, work) for region, work in plan.work.items()),
-            *((Partition.REVISION.of(name), revision_id, one) for revision_id, one in plan.revisions.items()),
-        ]
-        for partition, sort, record in records:
-            if record is None:
-                writes.append({"Delete": {**table, "Key": key(partition, sort)}})
-            else:
-                writes.append({"Put": {**table, "Item": pack(partition, sort, record)}})
-        if plan.events:
-            batch = EventBatch(endpoint=name, at=now, request_id=endpoint.request_id, events=plan.events)
-            order = f"{int(now * 1000):015}-{endpoint.version}"
-            writes.append({"Put": {**table, "Item": pack(Partition.EVENT.of(name), order, batch, expires=expires)}})
-        self._write(writes)
-
-    def _write(self, writes: list[Json]) -> None:
+    def commit(self, writes: Rows, now: float) -> None:
+        """Makes all the writes or none. Raises `StaleError` if a versioned record has changed since it was read."""
+        actions = [self._action(where, record, now) for where, record in writes.items()]
         try:
-            if len(writes) == 1:
-                self._records.dynamodb.put_item(**writes[0]["Put"])
+            if len(actions) == 1 and "Put" in actions[0]:
+                self._records.dynamodb.put_item(**actions[0]["Put"])
             else:
-                self._records.dynamodb.transact_write_items(TransactItems=writes)
+                self._records.dynamodb.transact_write_items(TransactItems=actions)
         except ClientError as error:
             reasons = {reason.get("Code") for reason in error.response.get("CancellationReasons", [])}
-            raced = reasons & {"ConditionalCheckFailed", "TransactionConflict", "ThrottlingError"}
-            if raced or error_code(error) in ("ConditionalCheckFailedException", "TransactionConflictException"):
+            if _RACES & {*reasons, error_code(error).removesuffix("Exception")}:
                 raise StaleError("the record changed") from error
             raise
 
-
-def _report_keys(region: str, name: str) -> list[tuple[str, str]]:
-    return [
-        (Partition.OBSERVATION.of(region), name),
-        (Partition.FAULT.of(region), name),
-        (Partition.CLUSTER.of(region), HEARTBEAT),
-    ]
-
-
-def report_in(rows: dict[tuple[str, str], Json], region: str, name: str) -> Report:
-    observation, fault, heartbeat = (rows.get(one) for one in _report_keys(region, name))
-    return Report(
-        unpack_any(Observation, observation), unpack_any(ApplyFailure, fault), unpack_any(Heartbeat, heartbeat)
-    )
+    def _action(self, where: Key[Stored], record: Stored | None, now: float) -> Json:
+        action: Json = {"TableName": self._records.table}
+        if record is None:
+            return {"Delete": action | {"Key": key(where.partition, where.name)}}
+        # A versioned record expires instead of being deleted, so that its version cannot start again under a reader.
+        numbers = {"expires": int(now + RETENTION_SECONDS)} if record.short_lived else {}
+        if isinstance(record, Versioned):
+            action["ConditionExpression"] = "version = :version" if record.version else "attribute_not_exists(pk)"
+            action |= {"ExpressionAttributeValues": {":version": {"N": str(record.version)}}} if record.version else {}
+            numbers["version"] = record.version + 1
+            record = record.but(version=record.version + 1)
+        return {"Put": action | {"Item": pack(where.partition, where.name, record, **numbers)}}

@@ -9,6 +9,7 @@ from botocore.exceptions import ClientError
 
 from inferfleet.adapters.aws.clients import error_code
 from inferfleet.adapters.store.attributes import from_attribute, to_attribute
+from inferfleet.adapters.store.records import batch_get
 from inferfleet.model.api.item import INTENT, KEY
 from inferfleet.model.base import Json
 
@@ -43,6 +44,10 @@ class Items:
     def get(self, name: str) -> Row | None:
         found = self._dynamodb.get_item(TableName=self._table, Key={KEY: {"S": name}}, ConsistentRead=True).get("Item")
         return Row(found) if found else None
+
+    def get_many(self, names: Iterable[str]) -> dict[str, Row]:
+        rows = map(Row, batch_get(self._dynamodb, self._table, [{KEY: {"S": name}} for name in names]))
+        return {row.name: row for row in rows}
 
     def scan(self, only: Iterable[str] = ()) -> Iterator[Row]:
         names = {f"#a{index}": name for index, name in enumerate(only)}

@@ -68,6 +68,17 @@ def unpack_any(model: type[M], row: Json | None) -> M | None:
     return unpack(model, row) if row else None
 
 
+def batch_get(dynamodb: Any, table: str, keys: list[Json]) -> Iterator[Json]:
+    """A consistent read of any number of rows."""
+    while keys:
+        batch, keys = keys[:BATCH_GET_LIMIT], keys[BATCH_GET_LIMIT:]
+        answer = dynamodb.batch_get_item(RequestItems={table: {"Keys": batch, "ConsistentRead": True}})
+        yield from answer["Responses"].get(table, [])
+        if unprocessed := answer.get("UnprocessedKeys", {}).get(table):
+            keys += unprocessed["Keys"]
+            time.sleep(random.uniform(0.05, 0.2))
+
+
 class Records:
     """Every read is consistent, unless it says otherwise."""
 
@@ -81,16 +92,8 @@ class Records:
         return row
 
     def get_many(self, keys: Iterable[Key]) -> dict[Key, Json]:
-        pending = [key(*one) for one in keys]
-        rows: dict[Key, Json] = {}
-        while pending:
-            batch, pending = pending[:BATCH_GET_LIMIT], pending[BATCH_GET_LIMIT:]
-            answer = self.dynamodb.batch_get_item(RequestItems={self.table: {"Keys": batch, "ConsistentRead": True}})
-            rows |= {(row["pk"]["S"], row["sk"]["S"]): row for row in answer["Responses"].get(self.table, [])}
-            if unprocessed := answer.get("UnprocessedKeys", {}).get(self.table):
-                pending += unprocessed["Keys"]
-                time.sleep(random.uniform(0.05, 0.2))
-        return rows
+        found = batch_get(self.dynamodb, self.table, [key(*one) for one in keys])
+        return {(row["pk"]["S"], row["sk"]["S"]): row for row in found}
 
     def rows(self, partition: str, *, consistent: bool = True, start: str = "") -> Iterator[tuple[str, Json]]:
         pages = self.dynamodb.get_paginator("query").paginate(

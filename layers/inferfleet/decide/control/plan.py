@@ -24,6 +24,7 @@ from dataclasses import dataclass, field
 
 from inferfleet.decide.control.accept.phase import accept
 from inferfleet.decide.control.assign.phase import assign
+from inferfleet.decide.control.discovery import path_of
 from inferfleet.decide.control.footprint import book
 from inferfleet.decide.control.placement.phase import place
 from inferfleet.decide.control.report.events import events_of
@@ -31,13 +32,15 @@ from inferfleet.decide.control.report.phase import report
 from inferfleet.decide.control.rollout.gate import gate
 from inferfleet.decide.control.rollout.phase import roll_out
 from inferfleet.decide.control.signals import Pruned, Removed
-from inferfleet.decide.control.snapshot import Rows, Snapshot
+from inferfleet.decide.control.snapshot import RawItem, Rows, Snapshot
 from inferfleet.model.api.item import desired_state
 from inferfleet.model.state import keys
 from inferfleet.model.state.accepted import Accepted
 from inferfleet.model.state.assignment import Work
+from inferfleet.model.state.base import Stored
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.events import EventBatch
+from inferfleet.model.state.keys import Key
 from inferfleet.model.state.pins import PinRequest
 
 # DynamoDB's limit on the actions of one transaction.
@@ -74,6 +77,26 @@ def plan(snapshot: Snapshot) -> Effects:
 
     rows = {**acceptance.rows, **assigning.rows}
     return _effects(snapshot, record, rows, assigning.work, acceptance.pin_requests)
+
+
+def likely_rows(record: Endpoint, item: RawItem | None) -> list[Key[Stored]]:
+    """Rows that are worth reading along with the snapshot. A wrong guess costs only time."""
+    likely: list[Key[Stored]] = [keys.ORDERS] if record.allocations.placed else []
+    if item is not None and not record.footprint.claims:
+        likely.append(keys.paths(path_of(record.name, item)[:200].encode(errors="replace").decode()))
+    if rollout := record.releases.active:
+        likely += [keys.revision(record.name, one) for one in (rollout.revision, record.releases.stable) if one]
+    return likely
+
+
+def is_at_rest(snapshot: Snapshot) -> bool:
+    """Whether a decision that changed nothing, and read no further rows, would be the same at any later time."""
+    record = snapshot.record
+    if snapshot.item is None and not record.gone:
+        return False
+    # A cluster that has never swept becomes unreachable by the clock alone.
+    timed = any(one.probe or not snapshot.clusters[id].swept_at for id, one in record.deployments.items())
+    return not (timed or record.releases.active or record.accepted.may_clear)
 
 
 def _is_known(snapshot: Snapshot) -> bool:

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 
-from inferfleet.decide.control.accept.phase import accept
 from inferfleet.decide.control.assign.work import Renderer
 from inferfleet.decide.control.assign.workloads import laid_out
 from inferfleet.decide.control.observed import ObservedState
@@ -45,7 +44,7 @@ def preview(snapshot: Snapshot) -> tuple[Preview, dict[str, Work]]:
 def _notes(before: Endpoint, record: Endpoint) -> list[str]:
     notes = [f"revision {revision} has failed, and runs only if retried" for revision in record.releases.blocked]
     intent, override = record.accepted.intent, record.override
-    if intent and override and override.rollback and override.revision != intent.revision:
+    if intent and override and override.overrules_item:
         notes.append(f"revision {intent.revision} was rolled back by a command, and runs only if retried")
     rollout = record.releases.active
     if rollout and (outcome := before.releases.outcome(rollout.revision)) in ("failed", "rolled_back"):

@@ -30,8 +30,8 @@ from inferfleet.model.names import (
     revision_name,
 )
 from inferfleet.model.state.assignment import Fetching, Gang, Rendering
-from inferfleet.model.state.revision import Revision
 from inferfleet.model.state.placement import Choice
+from inferfleet.model.state.revision import Revision
 
 # Runs in the engine's own image, with: seconds to wait first, the port, then the gauges that count open requests.
 WAIT_UNTIL_IDLE = """\

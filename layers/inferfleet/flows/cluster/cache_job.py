@@ -45,10 +45,10 @@ def _run(context: ClusterContext, request_id: str, asked: CacheJob) -> Json | No
 
 
 def run_cache_jobs(context: ClusterContext, ids: Collection[str]) -> None:
-    for request_id, asked in context.state.read_each(Partition.ERRAND, CacheJob, ids)[0].items():
+    for request_id, asked in context.state.read_each(Partition.REQUEST, CacheJob, ids)[0].items():
         try:
             report = asked.report or _run(context, request_id, asked)
         except FailureError as error:
             report = {"outcome": "failed", "failure": error.failure.model_dump()}
         if report != asked.report:
-            context.state.write(Partition.ERRAND, request_id, asked.but(report=report), LIFETIME_SECONDS)
+            context.state.write(Partition.REQUEST, request_id, asked.but(report=report), LIFETIME_SECONDS)

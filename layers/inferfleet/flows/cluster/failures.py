@@ -19,4 +19,4 @@ def store_failures(
 ) -> None:
     for name, one in latest.items():
         if one != stored.get(name):
-            context.state.write(Partition.FAULT, name, one)
+            context.state.write(Partition.APPLY_FAILURE, name, one)

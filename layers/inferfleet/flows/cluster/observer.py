@@ -25,7 +25,7 @@ from inferfleet.model.state.observation import ApplyFailure, Observation
 FIRST_RETRY_SECONDS = 2
 # Each stored observation wakes the control plane, so the steps of an ordinary start are gathered for this long.
 GATHER_SECONDS = 10
-_PER_ENDPOINT = (Partition.OBSERVATION, Partition.FAULT, Partition.ANALYSIS, Partition.SCALING)
+_PER_ENDPOINT = (Partition.OBSERVATION, Partition.APPLY_FAILURE, Partition.ANALYSIS, Partition.SCALING)
 
 
 @dataclass
@@ -166,7 +166,7 @@ class Observer:
                 list(pool.map(self._context.queue.send, lagging))
 
     def _report_unreadable(self) -> None:
-        stored = self._context.state.recall(Partition.FAULT, ApplyFailure, None)
+        stored = self._context.state.recall(Partition.APPLY_FAILURE, ApplyFailure, None)
         cleared: dict[str, ApplyFailure | None] = {name: None for name, one in stored.items() if one.generation is None}
         failures = {name: outdated(self._context, error) for name, error in self._unreadable.items()}
         store_failures(self._context, cleared | failures, stored)

@@ -158,7 +158,7 @@ def _apply_all(
 def reconcile(context: ClusterContext, names: Collection[str]) -> set[str]:
     """Returns the names to try again. A cluster that refuses or is down is reported instead, and the survey retries."""
     works, unreadable = context.state.read_each(Partition.ASSIGNMENT, Work, names)
-    stored = context.state.recall(Partition.FAULT, ApplyFailure, [*works, *unreadable])
+    stored = context.state.recall(Partition.APPLY_FAILURE, ApplyFailure, [*works, *unreadable])
     failures: dict[str, ApplyFailure | None] = {name: outdated(context, error) for name, error in unreadable.items()}
     if works:
         for name, outcome in _apply_all(context, works, stored).items():

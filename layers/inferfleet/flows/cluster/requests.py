@@ -58,14 +58,14 @@ def _answer(context: ClusterContext, request: ClusterRequest, function: ClusterF
 
 
 def answer_requests(context: ClusterContext, ids: Collection[str], function: ClusterFunction) -> None:
-    requests, unreadable = context.state.read_each(Partition.ERRAND, ClusterRequest, ids)
+    requests, unreadable = context.state.read_each(Partition.REQUEST, ClusterRequest, ids)
     for request_id, error in unreadable.items():
         refusal = ClusterRequest(answer=DryRun(errors=[outdated(context, error).failure.message]))
-        context.state.write(Partition.ERRAND, request_id, refusal, LIFETIME_SECONDS)
+        context.state.write(Partition.REQUEST, request_id, refusal, LIFETIME_SECONDS)
     # Only reconcile reads the queue. It passes survey's requests on first, since its own may wait on a silent API.
     for request_id in [one for one, request in requests.items() if request.examine not in (None, function)]:
         context.pass_to_survey(request_id)
         del requests[request_id]
     for request_id, request in requests.items():
         answered = request.but(**_answer(context, request, function))
-        context.state.write(Partition.ERRAND, request_id, answered, LIFETIME_SECONDS)
+        context.state.write(Partition.REQUEST, request_id, answered, LIFETIME_SECONDS)

@@ -1,12 +1,12 @@
-"""Brings one endpoint's record, assignments, execution and status in line with its item."""
+"""Brings endpoints' records, assignments, executions and status in line with their items."""
 
 import contextlib
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -14,19 +14,31 @@ from inferfleet.adapters.aws.executions import Executions
 from inferfleet.adapters.aws.metrics import publish
 from inferfleet.adapters.aws.queues import Queues
 from inferfleet.adapters.log import log_error, logger
-from inferfleet.adapters.store.control_state import ControlState, StaleError
+from inferfleet.adapters.store.control_state import ControlState, reports_in
 from inferfleet.adapters.store.items import Items, ItemTooLargeError, Row
-from inferfleet.decide.control.mirror import ItemPatch, internal_error, reflection
-from inferfleet.decide.control.plan import Plan, Signal, StepCall, plan
-from inferfleet.decide.control.world import World
+from inferfleet.adapters.store.records import NewerRecordError, unpack_any
+from inferfleet.decide.control.plan import Effects, likely_rows, plan
+from inferfleet.decide.control.report.item_patch import ItemPatch, failure_patch, item_patch
+from inferfleet.decide.control.signals import Signal, StepCall
+from inferfleet.decide.control.snapshot import NotLoadedError, Snapshot, StaleError
 from inferfleet.model.api.item import MIRROR
 from inferfleet.model.api.settings import Settings
-from inferfleet.model.base import Json
+from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.resources import Metric
 from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.pins import PinCall
 
+T = TypeVar("T")
 ATTEMPTS = 12
-PASSING = (BotoCoreError, ClientError, StaleError)
+# Endpoints are read this many at a time. With more, the last ones' snapshots would be old before their turn.
+BATCH = 24
+# These errors are no fault of the endpoint's, and the next attempt may well succeed.
+TRANSIENT = (BotoCoreError, ClientError, StaleError)
+
+
+class Reading(NamedTuple):
+    snapshot: Snapshot
+    row: Row | None
 
 
 @dataclass(frozen=True)
@@ -36,95 +48,151 @@ class Control:
     state: ControlState
     queues: Queues
     executions: Executions
-    start_pin: Callable[[Json], None]
+    start_pin: Callable[[PinCall], None]
     clock: Callable[[], float] = time.time
 
-    def world(self, endpoint: Endpoint) -> World:
-        state, reports = self.state, self.state.reports(endpoint.name, endpoint.sites)
-        revisions = partial(state.revision, endpoint.name)
-        return World(
-            self.settings,
-            self.clock(),
-            reports,
-            revisions,
-            state.ledger,
-            state.cluster_record,
-            partial(state.manifest, endpoint.name),
-        )
-
-    def converge(self, name: str, signal: Signal = None) -> Endpoint:
-        for attempt in range(ATTEMPTS):
-            # The record first: whoever then stores a decision about a newer item makes this one's commit fail.
-            before = self.state.endpoint(name)
-            row = self.items.get(name)
-            world = self.world(before)
+    def read(self, names: Collection[str]) -> dict[str, Reading | NewerRecordError]:
+        # The records come first: whoever then stores a decision about a newer item makes this one's commit fail.
+        packed, rows = self.state.endpoint_rows(names), self.items.get_many(names)
+        records: dict[str, Endpoint] = {}
+        readings: dict[str, Reading | NewerRecordError] = {}
+        for name in names:
             try:
-                decided = plan(before, row.item if row else None, signal, world)
-                if decided.changed:
-                    self.state.commit(decided, world.now)
+                records[name] = unpack_any(Endpoint, packed.get(name)) or Endpoint(name=name)
+            except NewerRecordError as error:
+                readings[name] = error
+        items = {name: row.item for name, row in rows.items()}
+        likely = {name: likely_rows(record, items.get(name)) for name, record in records.items()}
+        clusters, reports, loaded = self.state.surroundings(
+            self.settings, records.values(), set().union(*likely.values())
+        )
+        for name, record in records.items():
+            own = {key: loaded[key] for key in likely[name] if key in loaded}
+            reported = reports_in(reports.get(name, {}), record.deployments)
+            snapshot = Snapshot(self.settings, self.clock(), record, items.get(name), clusters, reported, own)
+            readings[name] = Reading(snapshot, rows.get(name))
+        return readings
+
+    def read_one(self, name: str) -> Reading:
+        if isinstance(reading := self.read([name])[name], NewerRecordError):
+            raise reading
+        return reading
+
+    def decide(self, decision: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
+        """Runs a decision, and runs it again with whatever further rows it asks for."""
+        while True:
+            try:
+                return decision(snapshot)
+            except NotLoadedError as needed:
+                snapshot = snapshot.with_rows(self.state.load(needed.missing))
+
+    def converge(self, name: str, signal: Signal = None, reading: Reading | None = None) -> Endpoint:
+        for attempt in range(ATTEMPTS):
+            (snapshot, row), reading = reading or self.read_one(name), None
+            snapshot = replace(snapshot, signal=signal, now=self.clock())
+            try:
+                effects = self._plan(snapshot)
+                if effects.writes:
+                    self.state.commit(effects.writes, snapshot.now)
             except StaleError:
                 time.sleep(random.uniform(0, 0.01 * 1.7**attempt))
                 continue
-            self._tell(before, decided, signal)
-            if isinstance(signal, StepCall):
-                signal = None
-            if row is None or self._reflect(row, decided.endpoint):
-                return decided.endpoint
+            self._notify(snapshot, effects)
+            # The execution has had its answer, and must not take a second step if this goes round again.
+            signal = None if isinstance(signal, StepCall) else signal
+            if (row is None or self._patch(row, effects.record)) and not effects.unfinished:
+                return effects.record
         raise StaleError(f"{name} keeps changing")
 
-    def _own_up(self, name: str, error: Exception) -> None:
-        with contextlib.suppress(*PASSING, ItemTooLargeError):
-            if (row := self.items.get(name)) and (told := internal_error(row.item, error)):
-                self.items.update(row, told.values, guard=MIRROR)
-
     def converge_all(self, signals: Mapping[str, Signal]) -> dict[str, Exception]:
-        """What went wrong, by endpoint. One endpoint's trouble holds up no other."""
+        """Returns what went wrong, by endpoint. One endpoint's trouble holds up no other."""
 
-        def attempt(name: str) -> Exception | None:
+        def attempt(name: str, reading: Reading | Exception) -> Exception | None:
             try:
-                self.converge(name, signals[name])
+                if isinstance(reading, Exception):
+                    raise reading
+                self.converge(name, signals[name], reading)
             except Exception as error:
                 log_error("could not converge", error, endpoint=name)
-                if not isinstance(error, PASSING):
-                    self._own_up(name, error)
+                if not isinstance(error, TRANSIENT):
+                    self._report_internal_error(name, error)
                 return error
             return None
 
+        errors: dict[str, Exception | None] = {}
         with ThreadPoolExecutor(8) as pool:
-            return {name: error for name, error in zip(signals, pool.map(attempt, signals), strict=True) if error}
+            for readings in self._batches(list(signals)):
+                errors |= zip(readings, pool.map(attempt, readings, readings.values()), strict=True)
+        return {name: error for name, error in errors.items() if error}
 
-    def _tell(self, before: Endpoint, decided: Plan, signal: Signal) -> None:
-        """If this is lost, the sweeps enqueue what lags, and the resync starts or wakes the execution."""
-        endpoint, rollout = decided.endpoint, decided.endpoint.active_rollout
-        self.queues.send([region for region, work in decided.work.items() if work], endpoint.name)
-        publish(self.settings.installation, [(Metric.REACTION, seconds) for seconds in decided.reactions])
+    def _batches(self, names: list[str]) -> Iterator[Mapping[str, Reading | Exception]]:
+        for start in range(0, len(names), BATCH):
+            try:
+                yield self.read(names[start : start + BATCH])
+            except TRANSIENT as error:
+                yield dict.fromkeys(names[start : start + BATCH], error)
+
+    def _plan(self, snapshot: Snapshot) -> Effects:
+        try:
+            return self.decide(plan, snapshot)
+        except (*TRANSIENT, NewerRecordError):
+            raise
+        except Exception as error:
+            # A fault of ours that the item sets off must not keep its stop or its abort from being obeyed.
+            log_error("could not decide; trying again without the item's spec", error, endpoint=snapshot.record.name)
+            return self.decide(plan, replace(snapshot, item_failure=self._failure_of(error)))
+
+    def _failure_of(self, error: Exception) -> Failure:
+        if isinstance(error, NewerRecordError):
+            return failure(Code.STACK_OUTDATED, f"{error}; upgrade the stack {self.settings.stack()}. Nothing changed")
+        what = type(error).__name__
+        return failure(Code.INTERNAL_ERROR, f"inferfleet could not handle this item ({what}); nothing changed")
+
+    def _report_internal_error(self, name: str, error: Exception) -> None:
+        with contextlib.suppress(*TRANSIENT, ItemTooLargeError):
+            if (row := self.items.get(name)) and (patch := failure_patch(row.item, self._failure_of(error))):
+                self.items.update(row, patch.values, guard=MIRROR)
+
+    def _notify(self, snapshot: Snapshot, effects: Effects) -> None:
+        """If any of this is lost, the sweeps enqueue what lags, and the resync starts or wakes the execution."""
+        before, record, signal = snapshot.record, effects.record, snapshot.signal
+        self.queues.send(effects.work, record.name)
+        if reactions := [(Metric.REACTION, seconds) for seconds in _reactions(snapshot, record)]:
+            publish(self.settings.installation, reactions)
         logger.info(
-            "decided" if decided.changed else "nothing to change",
-            endpoint=endpoint.name,
-            request_id=endpoint.request_id,
-            state=endpoint.status and endpoint.status.state,
-            generations={region: work.assignment.generation for region, work in decided.work.items() if work},
+            "decided" if effects.writes else "nothing to change",
+            endpoint=record.name,
+            request_id=record.accepted.request_id,
+            state=record.report.status and record.report.status.state,
+            generations={cluster: work.assignment.generation for cluster, work in effects.work.items()},
         )
-        for request in decided.pin_requests:
-            self.start_pin({"endpoint": endpoint.name, "request": request.model_dump()})
-        running = endpoint.execution if rollout else None
-        if isinstance(signal, StepCall) and signal.execution != running:
+        for request in effects.pin_requests:
+            self.start_pin(PinCall(endpoint=record.name, request=request))
+        was, rollout, execution = before.releases.active, record.releases.active, record.execution
+        if isinstance(signal, StepCall) and signal.execution != execution:
             self.executions.answer(signal.token, done=True)
-        elif before.rollout and before.rollout.token and before.execution != running:
-            self.executions.answer(before.rollout.token, done=True)
-        if rollout and running and rollout.token is None:
-            self.executions.start(running, endpoint.name, rollout.id)
-        elif rollout and rollout.token and decided.step_due:
+        if was and was.token and before.execution != execution:
+            self.executions.answer(was.token, done=True)
+        if rollout and execution and rollout.token is None:
+            self.executions.start(execution, record.name, rollout.id)
+        elif rollout and rollout.token and effects.step_due:
             self.executions.answer(rollout.token, done=False)
 
-    def _reflect(self, row: Row, endpoint: Endpoint) -> bool:
+    def _patch(self, row: Row, record: Endpoint) -> bool:
         """False if the item changed meanwhile."""
         try:
-            return self._write(row, reflection(row.item, endpoint))
+            return self._write(row, item_patch(row.item, record))
         except ItemTooLargeError:
-            return self._write(row, reflection(row.item, endpoint, terse=True))
+            return self._write(row, item_patch(row.item, record, terse=True))
 
-    def _write(self, row: Row, wanted: ItemPatch | None) -> bool:
-        if wanted is None:
+    def _write(self, row: Row, patch: ItemPatch | None) -> bool:
+        if patch is None:
             return True
-        return self.items.delete(row) if wanted.remove else self.items.update(row, wanted.values, guard=MIRROR)
+        return self.items.delete(row) if patch.remove else self.items.update(row, patch.values, guard=MIRROR)
+
+
+def _reactions(snapshot: Snapshot, record: Endpoint) -> Iterator[float]:
+    """For each assignment that is newly seen applied, the seconds since it was decided."""
+    for cluster, before in snapshot.record.deployments.items():
+        if (after := record.deployments.get(cluster)) and after.confirmed != before.confirmed:
+            yield max(snapshot.now - after.confirmed / 1000, 0)

@@ -1,21 +1,28 @@
 """Compares every item with its record, so that a lost event, a dead handler or a dead execution heals."""
 
-from dataclasses import dataclass
-from functools import cache, partial
+import hashlib
+from dataclasses import dataclass, field
+
+from pydantic_core import to_json
 
 from inferfleet.adapters.aws.metrics import publish
 from inferfleet.adapters.log import logger
-from inferfleet.adapters.store.control_state import report_in
-from inferfleet.adapters.store.items import Row
+from inferfleet.adapters.store.control_state import reports_in
 from inferfleet.adapters.store.records import unpack_any
-from inferfleet.decide.control.mirror import reflection
-from inferfleet.decide.control.plan import ExecutionEnded, Signal, plan
-from inferfleet.decide.control.world import World, darkness
+from inferfleet.decide.control.observed import ClusterCondition
+from inferfleet.decide.control.plan import is_at_rest, plan
+from inferfleet.decide.control.report.item_patch import item_patch
+from inferfleet.decide.control.signals import ExecutionEnded, Signal
+from inferfleet.decide.control.snapshot import NotLoadedError, Snapshot
 from inferfleet.flows.control.converge import Control
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.status import State
 from inferfleet.model.resources import Metric
+from inferfleet.model.state import keys
+from inferfleet.model.state.base import Stored
 from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.keys import Key
+from inferfleet.model.state.revision import Revision, StoredManifest
 
 _COUNTED = {
     Metric.HEALTHY: [State.HEALTHY],
@@ -23,73 +30,134 @@ _COUNTED = {
     Metric.UNHEALTHY: [State.UNHEALTHY],
     Metric.DEPLOY_FAILED: [State.DEPLOY_FAILED],
 }
+# Endpoints whose decisions need further rows have them read together, for this many at a time.
+WAITING_FOR_ROWS = 100
 
 
-@dataclass(frozen=True)
+@dataclass
 class Census:
-    missing: list[str]
-    """Endpoints that serve though their row is absent."""
-    stale_clusters: list[str]
-    orphans: list[str]
-    failed: list[str]
-    states: dict[str, State]
+    states: dict[str, State] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    """Endpoints that serve though their item is absent."""
+    stale_clusters: list[str] = field(default_factory=list)
+    orphans: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
 
 
-def _execution_signal(control: Control, endpoint: Endpoint) -> Signal:
-    rollout, execution = endpoint.active_rollout, endpoint.execution
-    if rollout is None or execution is None:
-        return None
-    status = control.executions.status(execution)
-    if status == "RUNNING" or (status is None and rollout.token is None):
-        return None
-    return ExecutionEnded(execution, stopped_by_someone=status == "ABORTED")
+class Resync:
+    """Decides on a bulk read, which may be a moment old, and converges afresh only where that shows a difference.
+
+    A decision depends only on what it reads. So while the function stays warm, it remembers a digest of the rows of
+    each endpoint that was at rest, and does not unpack them again until they, or the clusters' conditions, change.
+    """
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._at_rest: dict[bytes, State | None] = {}
+
+    def run(self) -> Census:
+        control, settings, now = self._control, self._control.settings, self._control.clock()
+        items = {row.name: row for row in control.items.scan()}
+        packed, reports = control.state.endpoint_rows(), control.state.all_report_rows(settings.clusters)
+        clusters, _, orders = control.state.surroundings(settings, [], [keys.ORDERS])
+        fleet = to_json([list(orders.values()), [_gist(cluster, now) for cluster in clusters.values()]])
+        orphaned = frozenset[str]().union(*(cluster.orphans for cluster in clusters.values()))
+        census, check, remembered = Census(), _Check(control), self._at_rest
+        for name in sorted(items.keys() | packed.keys()):
+            row = items.get(name)
+            read = to_json([row and row.typed, packed.get(name), reports.get(name)])
+            digest = hashlib.blake2b(fleet + read, digest_size=16).digest()
+            if digest in remembered and name not in orphaned:
+                state = check.at_rest[digest] = remembered[digest]
+            else:
+                try:
+                    record = unpack_any(Endpoint, packed.get(name)) or Endpoint(name=name)
+                    reported = reports_in(reports.get(name, {}), record.deployments)
+                except Exception:
+                    check.behind[name] = None
+                    continue
+                check.add(
+                    Snapshot(settings, now, record, row.item if row else None, clusters, reported, orders), digest
+                )
+                state = _state_of(record)
+                census.missing += [name] if row is None and record.allocations.clusters else []
+            if state:
+                census.states[name] = state
+        check.finish()
+        self._at_rest, census.failed = check.at_rest, sorted(control.converge_all(check.behind))
+        census.missing = [name for name in census.missing if _is_missing(control, name)]
+        census.stale_clusters = [id for id, cluster in clusters.items() if cluster.is_silent(now)]
+        census.orphans = [f"{name} in {id}" for id, cluster in clusters.items() for name in sorted(cluster.orphans)]
+        return census
 
 
-def _is_behind(endpoint: Endpoint, row: Row | None, world: World) -> bool:
-    decided = plan(endpoint, row.item if row else None, None, world)
-    unstarted = endpoint.active_rollout is not None and endpoint.active_rollout.token is None
-    return decided.changed or decided.step_due or unstarted or bool(row and reflection(row.item, decided.endpoint))
+def _gist(cluster: ClusterCondition, now: float) -> object:
+    """All of a cluster's condition that a decision at rest depends on."""
+    return cluster.older, cluster.newer, bool(cluster.swept_at), cluster.is_silent(now) and cluster.silence
 
 
-def resync(control: Control) -> Census:
-    """Decides on a bulk read, which may be a moment old, and converges afresh only where that shows a difference."""
-    settings, state, now = control.settings, control.state, control.clock()
-    rows = {row.name: row for row in control.items.scan()}
-    records, report_rows = state.endpoint_rows(), state.all_report_rows(settings.clusters)
-    read_ledger, read_cluster = cache(state.ledger), cache(state.cluster_record)
-    behind: dict[str, Signal] = {}
-    absent, states = [], {}
-    for name in rows.keys() | records.keys():
+def _state_of(record: Endpoint) -> State | None:
+    return record.report.status.state if record.report.status and not record.gone else None
+
+
+def _is_missing(control: Control, name: str) -> bool:
+    """The bulk read may be out of date, so this asks again."""
+    return control.items.get(name) is None and bool(control.state.endpoint(name).allocations.clusters)
+
+
+@dataclass
+class _Check:
+    """Sorts endpoints into those that are behind and those that are at rest."""
+
+    control: Control
+    behind: dict[str, Signal] = field(default_factory=dict)
+    at_rest: dict[bytes, State | None] = field(default_factory=dict)
+    _waiting: list[tuple[Snapshot, list[Key[Stored]]]] = field(default_factory=list)
+    _loaded: dict[Key[Stored], Stored | None] = field(default_factory=dict)
+
+    def add(self, snapshot: Snapshot, digest: bytes | None) -> None:
+        record = snapshot.record
         try:
-            endpoint = unpack_any(Endpoint, records.get(name)) or Endpoint(name=name)
-            reports = {region: report_in(report_rows, region, name) for region in endpoint.sites}
-            world = World(
-                settings,
-                now,
-                reports,
-                partial(state.revision, name),
-                read_ledger,
-                read_cluster,
-                partial(state.manifest, name),
-            )
-            if name not in rows and endpoint.regions:
-                absent.append(name)
-            if endpoint.status and not endpoint.gone:
-                states[name] = endpoint.status.state
-            signal = _execution_signal(control, endpoint)
-            if signal or _is_behind(endpoint, rows.pop(name, None), world):
-                behind[name] = signal
+            effects, signal = plan(snapshot), self._execution_signal(record)
+        except NotLoadedError as needed:
+            self._waiting.append((snapshot, needed.missing))
+            if digest and len(self._waiting) >= WAITING_FOR_ROWS:
+                self.finish()
+            return
         except Exception:
-            behind[name] = None
-    failed = control.converge_all(behind)
-    heartbeats = {region: report_in(report_rows, region, "").heartbeat for region in settings.clusters}
-    return Census(
-        missing=[name for name in absent if control.items.get(name) is None and state.endpoint(name).regions],
-        stale_clusters=[region for region, beat in heartbeats.items() if darkness(region, beat, 0, settings, now)],
-        orphans=[f"{name} in {region}" for region, beat in heartbeats.items() if beat for name in beat.orphans],
-        failed=sorted(failed),
-        states=states,
-    )
+            self.behind[record.name] = None
+            return
+        unstarted = record.releases.active is not None and record.releases.active.token is None
+        patch = snapshot.item is not None and item_patch(snapshot.item, record)
+        if signal or effects.writes or effects.step_due or unstarted or patch:
+            self.behind[record.name] = signal
+        elif digest and is_at_rest(snapshot):
+            self.at_rest[digest] = _state_of(record)
+
+    def finish(self) -> None:
+        while waiting := self._waiting:
+            self._waiting = []
+            try:
+                self._loaded |= self.control.state.load(
+                    {key for _, needed in waiting for key in needed} - self._loaded.keys()
+                )
+            except Exception:
+                self.behind |= {snapshot.record.name: None for snapshot, _ in waiting}
+                continue
+            for snapshot, needed in waiting:
+                # A decision that reads further rows depends on more than the digest covers.
+                self.add(snapshot.with_rows({key: self._loaded[key] for key in needed}), None)
+        # Inventories and reservations serve every endpoint, but a revision serves only its own.
+        self._loaded = {key: row for key, row in self._loaded.items() if not isinstance(row, Revision | StoredManifest)}
+
+    def _execution_signal(self, record: Endpoint) -> Signal:
+        rollout, execution = record.releases.active, record.execution
+        if rollout is None or execution is None:
+            return None
+        status = self.control.executions.status(execution)
+        if status == "RUNNING" or (status is None and rollout.token is None):
+            return None
+        return ExecutionEnded(execution, stopped_by_someone=status == "ABORTED")
 
 
 def report(census: Census, settings: Settings) -> None:

@@ -16,6 +16,11 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True)
 
+    @property
+    def short_lived(self) -> bool:
+        """Whether DynamoDB is to remove its row after the retention time."""
+        return False
+
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed, or the record itself if it has these values already."""
         same = all(self.__dict__[name] == value for name, value in changes.items())

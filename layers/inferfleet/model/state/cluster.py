@@ -2,8 +2,6 @@
 
 from inferfleet.model.state.base import Stored
 from inferfleet.model.state.inventory import Health, Inventory
-from inferfleet.model.state.observation import Heartbeat
-from inferfleet.model.state.placement import Use
 
 # What an operator may have ordered for a cluster.
 CORDONED, DRAINING = "cordoned", "draining"

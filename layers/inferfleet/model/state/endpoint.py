@@ -51,6 +51,10 @@ class Endpoint(Versioned):
         return self.accepted.desired == "deleted" and not self.deployments
 
     @property
+    def short_lived(self) -> bool:
+        return self.gone
+
+    @property
     def override(self) -> Override | None:
         override, intent = self.releases.override, self.accepted.intent
         return override if override and intent and override.item_revision == intent.revision else None

@@ -17,3 +17,7 @@ class EventBatch(Stored):
     at: float
     request_id: str | None
     events: list[Event]
+
+    @property
+    def short_lived(self) -> bool:
+        return True

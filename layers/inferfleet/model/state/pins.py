@@ -25,6 +25,13 @@ class Pin(Stored):
     failure: Failure | None = None
 
 
+class PinCall(Stored):
+    """What the `pin` function is invoked with."""
+
+    endpoint: str
+    request: PinRequest
+
+
 class Pinned(Stored):
     """What a pin came to."""
 

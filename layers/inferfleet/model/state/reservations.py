@@ -15,7 +15,7 @@ class Reservations(Versioned):
     """What each holder holds, by its name."""
 
     @property
-    def empty(self) -> bool:
+    def short_lived(self) -> bool:
         return not self.holders
 
 
@@ -40,7 +40,7 @@ class GpuReservations(Versioned):
     uses: list[ReservedUse] = []
 
     @property
-    def empty(self) -> bool:
+    def short_lived(self) -> bool:
         return not (self.gpus or self.uses)
 
     def adjusted(self, add: Iterable[Holding | None], remove: Iterable[Holding | None], since: float) -> Self:

@@ -143,6 +143,11 @@ class Override(Stored):
     rollback: bool
     """If this is false, the command promoted a held canary."""
 
+    @property
+    def overrules_item(self) -> bool:
+        """Whether it rolled back while the item went on asking for the newer revision."""
+        return self.rollback and self.revision != self.item_revision
+
 
 class Releases(Stored):
     stable: str | None = None

@@ -55,7 +55,7 @@ class Catalog:
                 revision = revision.but(pin=pin.request, pinned_source=_pinned_source(pin, Manifest.loads(text)))
             if known:
                 revision = revision.but(renderings=self.revision(revision.id).renderings)
-            self._store(revision, (known and known.pin) or (pin and pin.request.key))
+            self._store(revision, (known and known.pin) or (pin.request.key if pin else None))
         if pin:
             self.pins[pin.request.key] = pin
         self.configure(revision.id, spec)

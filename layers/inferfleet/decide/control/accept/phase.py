@@ -14,11 +14,10 @@ from inferfleet.decide.control.signals import Pruned, Removed
 from inferfleet.decide.control.snapshot import RawItem, Snapshot
 from inferfleet.decide.render.admission import admit
 from inferfleet.decide.render.pod import merge
-from inferfleet.model.api.item import INTENT, MIRROR, Item, desired_state
+from inferfleet.model.api.item import MIRROR, Item, as_note, desired_state, intent_of
 from inferfleet.model.api.rollout import Command
 from inferfleet.model.api.spec import REPLACE_FIELDS
-from inferfleet.model.base import is_blank, plain_text
-from inferfleet.model.failure import Code, FailureError, clip
+from inferfleet.model.failure import Code, FailureError
 from inferfleet.model.names import digest
 from inferfleet.model.state.accepted import Accepted, HeldCanary, Intent, Tombstone
 from inferfleet.model.state.base import Stored
@@ -81,25 +80,17 @@ def _read_controls(snapshot: Snapshot, record: Endpoint) -> Accepted:
     # Only an accepted item starts a stopped endpoint.
     desired = state if state in ("stopped", "deleted") else record.accepted.desired
     return record.accepted.but(
-        request_id=_note(item.get("request_id")),
-        author=_note(item.get("updated_by") or item.get("created_by")),
+        request_id=as_note(item.get("request_id")),
+        author=as_note(item.get("updated_by") or item.get("created_by")),
         desired=desired,
         command=command,
         abandoned=discovery.regions_in(item, "abandoned_regions")[:100],
     )
 
 
-def _note(value: Any) -> str | None:
-    return None if is_blank(value) else clip(str(plain_text(value)))
-
-
 def _fingerprint(snapshot: Snapshot, item: RawItem) -> str:
-    state = desired_state(item)
-    written = {name: item.get(name) for name in INTENT} | {
-        "desired_state": "running" if state == "deploying" else state
-    }
     others = sorted(item.keys() - {*MIRROR, "desired_state"})
-    return digest([written, others, repr(item.get("request_id"))[:600], snapshot.settings.digest])
+    return digest([intent_of(item), others, repr(item.get("request_id"))[:600], snapshot.settings.digest])
 
 
 def _read_spec(snapshot: Snapshot, record: Endpoint, accepted: Accepted, catalog: Catalog, probing: bool) -> Accepted:

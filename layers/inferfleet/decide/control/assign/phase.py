@@ -21,7 +21,6 @@ from inferfleet.model.state.base import Stored
 from inferfleet.model.state.deployment import Change, ClusterDeployment
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.keys import Key
-from inferfleet.model.state.rollout import RolloutState
 
 
 class Assigning(NamedTuple):

@@ -1,6 +1,6 @@
 """Whether the autoscaler's count or the item's applies in a cluster.
 
-The autoscaler's carries through rollouts, moves, lost records and autoscaling being turned off, until the user sets one.
+The autoscaler's lasts through rollouts, moves, lost records and turning autoscaling off, until the user sets one.
 """
 
 from inferfleet.decide.control import discovery

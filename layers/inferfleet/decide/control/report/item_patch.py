@@ -1,6 +1,8 @@
 """The only things that we ever write to an item."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from inferfleet.model.api.item import desired_state
 from inferfleet.model.api.status import State, Status, Trigger
@@ -18,11 +20,11 @@ class ItemPatch:
     remove: bool = False
 
 
-def _if_different(item: Json, values: Json) -> ItemPatch | None:
+def _if_different(item: Mapping[str, Any], values: Json) -> ItemPatch | None:
     return ItemPatch(values) if any(item.get(name) != storable(value) for name, value in values.items()) else None
 
 
-def item_patch(item: Json, endpoint: Endpoint, *, terse: bool = False) -> ItemPatch | None:
+def item_patch(item: Mapping[str, Any], endpoint: Endpoint, *, terse: bool = False) -> ItemPatch | None:
     """`terse` is for an item so near DynamoDB's limit that the whole status does not fit."""
     if endpoint.gone:
         return ItemPatch(remove=True) if desired_state(item) == "deleted" else None
@@ -44,7 +46,7 @@ def item_patch(item: Json, endpoint: Endpoint, *, terse: bool = False) -> ItemPa
     return _if_different(item, values)
 
 
-def failure_patch(item: Json, cause: Failure) -> ItemPatch | None:
+def failure_patch(item: Mapping[str, Any], cause: Failure) -> ItemPatch | None:
     """For an endpoint about which no decision could be made."""
     request_id = item.get("request_id")
     status = Status(

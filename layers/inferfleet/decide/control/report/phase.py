@@ -128,7 +128,7 @@ def _setback(record: Endpoint) -> Failure | None:
     if blocked:
         revision = record.target if record.target and record.target in blocked else next(iter(blocked))
         return failure(blocked[revision].code, f"revision {revision} was rolled back: {blocked[revision].message}")
-    if override and override.rollback and override.revision != override.item_revision:
+    if override and override.overrules_item:
         why = f"a command rolled back to {override.revision}; the item still asks for {override.item_revision}"
         return failure(Code.ABORTED, why)
     return None

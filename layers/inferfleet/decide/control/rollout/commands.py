@@ -91,9 +91,8 @@ def _retry(releases: Releases, command: Command) -> Releases:
     override = releases.override
     if command.revision in releases.blocked:
         return releases.but(blocked={one: why for one, why in releases.blocked.items() if one != command.revision})
-    if override and override.rollback and override.revision != override.item_revision:
-        if command.revision in (override.item_revision, override.revision):
-            return releases.but(override=None)
+    if override and override.overrules_item and command.revision in (override.item_revision, override.revision):
+        return releases.but(override=None)
     raise _RefusedError(f"revision {command.revision} has not failed")
 
 

@@ -46,7 +46,7 @@ def roll_out(snapshot: Snapshot, record: Endpoint, unfit: Failure | None) -> Rel
 
 
 def _blocked(record: Endpoint, unfit: Failure | None) -> dict[str, Failure]:
-    """A failure is forgotten once the item asks for something else, so asking for that revision again tries it again."""
+    """A failure is forgotten once the item asks for something else, so going back to that revision tries it again."""
     intent, target = record.accepted.intent, record.target
     asked = (target, intent.canary.revision if intent and intent.canary else None)
     blocked = {revision: cause for revision, cause in record.releases.blocked.items() if revision in asked}
@@ -63,7 +63,7 @@ def _wanted(record: Endpoint) -> _Wanted | None:
     intent, target, override = record.accepted.intent, record.target, record.override
     if intent is None or target is None or not record.running or record.releases.stable is None:
         return None
-    overruled = override and override.rollback and override.revision != override.item_revision
+    overruled = override and override.overrules_item
     if _behind(record, target):
         wanted = _Wanted(target, held=False)
     elif (
