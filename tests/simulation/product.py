@@ -1,0 +1,315 @@
+"""The one place where the simulation meets the product: its real flows, wired to the world's fakes.
+
+No other file of the simulation imports inferfleet or knows a stored record's type.
+"""
+
+import contextlib
+import functools
+import json
+import sys
+from concurrent.futures import Future
+from types import SimpleNamespace
+from unittest import mock
+
+from botocore.exceptions import ClientError
+
+from inferfleet.adapters import records
+from inferfleet.adapters.cluster_state import ClusterState
+from inferfleet.adapters.control_state import ControlState, StaleError
+from inferfleet.adapters.items import Items
+from inferfleet.adapters.kube import ApiError
+from inferfleet.decide.analysis.clock import tick
+from inferfleet.decide.analysis.evidence import resume
+from inferfleet.decide.plan import StepCall
+from inferfleet.flows import operate, stocktake, streams
+from inferfleet.flows.background import Background
+from inferfleet.flows.cluster import ClusterSide
+from inferfleet.flows.converge import Control
+from inferfleet.flows.pin import pin
+from inferfleet.flows.reconcile import reconcile
+from inferfleet.flows.resync import resync
+from inferfleet.flows.survey import _Session, survey
+from inferfleet.model.catalogue import Catalogue
+from inferfleet.model.events import EventBatch
+from inferfleet.model.failure import Code, FailureError
+from inferfleet.model.resources import STOCKTAKE, Partition
+from inferfleet.model.settings import Settings
+from inferfleet.model.trial import Verdict
+from inferfleet.model.weights import PinRequest
+from inferfleet.weights.checksums import Checksum
+from inferfleet.weights.manifest import File, Manifest
+from tests.simulation.cluster import HttpError
+
+ITEMS, STATE = "endpoints", "state"
+_running = SimpleNamespace(world=None)
+
+
+def _nothing(*_, **__):
+    return None
+
+
+class _InlineExecutor(contextlib.AbstractContextManager):
+    __init__ = __exit__ = shutdown = _nothing
+
+    def map(self, function, values):
+        """Names run in sorted order, since the order of a set of them differs between processes."""
+        values = list(values)
+        if not all(isinstance(value, str) for value in values):
+            return [function(value) for value in values]
+        results = {index: function(values[index]) for index in sorted(range(len(values)), key=values.__getitem__)}
+        return [results[index] for index in range(len(values))]
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
+
+
+def _log_error(message, error, **fields):
+    """A lost race, a cluster that is away and a queue that is gone are expected. Anything else is a bug."""
+    if not isinstance(error, StaleError | FailureError) and "queue" not in fields:
+        _running.world.errors.append(error)
+
+
+def _catalogue(side, now):
+    cluster = _running.world.clusters[side.region]
+    prices = {f"g.{node.gpus}": cluster.price for node in cluster.nodes}
+    return Catalogue(on_demand=prices, spot={name: price / 4 for name, price in prices.items()})
+
+
+def _latest_at_once(self, *arguments, latest=Background.latest):
+    """A job has run inline by the second call, which saves the survey a second look for its result."""
+    latest(self, *arguments)
+    return latest(self, *arguments)
+
+
+@contextlib.contextmanager
+def simulated():
+    """Gives the product a virtual clock, no threads and no logs, and spares it the time that compression takes."""
+    clock = lambda: _running.world.now  # noqa: E731
+    unchanged = lambda data, *_, **__: data  # noqa: E731
+    fakes = {
+        "time": SimpleNamespace(time=clock, monotonic=clock, sleep=_nothing),
+        "ThreadPoolExecutor": _InlineExecutor,
+        "logger": SimpleNamespace(info=_nothing, warning=_nothing, error=_nothing),
+        "log_error": _log_error,
+        "publish": _nothing,
+        "lzma": SimpleNamespace(compress=unchanged, decompress=unchanged, FORMAT_RAW=None),
+    }
+    with contextlib.ExitStack() as patches:
+        for name, module in list(sys.modules.items()):
+            if name.startswith(("inferfleet.flows.", "inferfleet.adapters.")):
+                for attribute in fakes.keys() & vars(module).keys():
+                    patches.enter_context(mock.patch.object(module, attribute, fakes[attribute]))
+        patches.enter_context(mock.patch.object(stocktake, "_catalogue", _catalogue))
+        patches.enter_context(mock.patch.object(stocktake, "_mirrored", lambda side: _mirrored(side.region)))
+        patches.enter_context(mock.patch.object(Background, "latest", _latest_at_once))
+        yield
+
+
+def _manifest(source, commit):
+    return Manifest(
+        source.partition("@")[0], (File("model.safetensors", 10**11, Checksum("sha256", "ab" * 32)),), commit
+    )
+
+
+def _mirrored(region):
+    return [_manifest(source, commit).identity for source, commit in _running.world.mirrors.get(region, [])]
+
+
+class _Kube:
+    def __init__(self, cluster):
+        self._cluster = cluster
+
+    def _call(self, verb, *arguments):
+        cluster = self._cluster
+        cluster.calls[verb] += 1
+        if verb in ("apply", "delete"):
+            cluster.world.before_call()
+        if not cluster.up:
+            raise FailureError(Code.CLUSTER_UNREACHABLE, "cannot connect to the API")
+        try:
+            return getattr(cluster, verb)(*arguments)
+        except HttpError as error:
+            raise ApiError(error.args[0], verb, error.args[1]) from None
+
+    def list(self, kind, namespace, *, cached=False, labelSelector="", fieldSelector=""):
+        return self._call("list", kind.name, namespace, labelSelector, fieldSelector), 1
+
+    def pages(self, kind, namespace, **options):
+        yield {"items": self.list(kind, namespace, **options)[0], "metadata": {"resourceVersion": "1"}}
+
+    def get(self, ref):
+        return self._call("get", ref.kind.name, ref.namespace, ref.name)
+
+    def apply(self, ref, wanted, live):
+        self._call("apply", ref.kind.name, ref.namespace, ref.name, wanted, live)
+
+    def delete(self, ref, live):
+        self._call("delete", ref.kind.name, ref.namespace, ref.name, live)
+
+    def scrape(self, namespace, pod, port):
+        return self._call("scrape", namespace, pod)
+
+
+class _Examiner:
+    """Fails a canary whose image is called bad, and passes any other once it has been ready for its hold."""
+
+    def examine(self, trial, arms, previous, now):
+        before = resume(previous, trial, now)
+        if before.verdict.outcome == "failing":
+            return before
+        pods = arms[trial.canary].pods if trial.canary in arms else []
+        ready = [pod for pod in pods if {"type": "Ready", "status": "True"} in pod["status"]["conditions"]]
+        bad = any("bad" in pod["spec"]["containers"][0]["image"] for pod in ready)
+        clock = tick(before.clock, trial, "good" if ready else "blind", now - (before.looked_at or now))
+        outcome, message = ("failing", "its error rate is too high") if bad else ("passing", "no worse than stable")
+        verdict = Verdict(trial=trial.id, outcome=outcome, message=message, held=None if bad else clock.held)
+        return before.model_copy(update={"verdict": verdict, "clock": clock, "looked_at": now})
+
+
+class _OrderedSession(_Session):
+    def report(self, names, **options):
+        super().report(sorted(names), **options)
+
+
+@functools.cache
+def _settings(text):
+    return Settings.model_validate_json(text)
+
+
+class Product:
+    """One warm process of each function. Each public method is one invocation."""
+
+    def __init__(self, world, settings):
+        self._world, self._sessions = world, {}
+        self._settings = _settings(json.dumps(settings))
+        self._records = records.Records(world.dynamodb, STATE)
+        self._control = Control(
+            settings=self._settings,
+            items=Items(world.dynamodb, ITEMS),
+            state=ControlState(self._records),
+            queues=SimpleNamespace(send=world.send),
+            executions=world.executions,
+            start_pin=lambda event: world.enqueue("pin", json.dumps(event)),
+            clock=lambda: world.now,
+        )
+        self._sides = {region: self._side(region) for region in world.clusters}
+        self.enter()
+
+    def _side(self, region):
+        world = self._world
+
+        def post(names):
+            world.enqueue("observe", region, names)
+            return True
+
+        return ClusterSide(
+            settings=self._settings,
+            region=region,
+            kube=_Kube(world.clusters[region]),
+            state=ClusterState(self._records, region),
+            lease=SimpleNamespace(post=post, acquire=lambda holder: set(), release=_nothing),
+            queue=SimpleNamespace(send=lambda name: world.send([region], name)),
+            start_survey=_nothing,
+            pass_to_survey=_nothing,
+            aws=lambda service, region: SimpleNamespace(get_queue_attributes=self._queue_attributes),
+        )
+
+    def _queue_attributes(self, QueueUrl, AttributeNames):
+        if self._world.queue_length is None:
+            raise ClientError({"Error": {"Code": "AWS.SimpleQueueService.NonExistentQueue"}}, "GetQueueAttributes")
+        return {"Attributes": dict.fromkeys(AttributeNames, "0") | {AttributeNames[0]: str(self._world.queue_length)}}
+
+    def enter(self):
+        """Makes this world's clock the one that the product reads."""
+        _running.world = self._world
+
+    # The control plane.
+
+    def on_state_change(self, before, after):
+        """Routes the state table's stream as the control stack's filters do."""
+        row = after or before
+        partition, name = row["pk"]["S"], row["sk"]["S"]
+        if partition.startswith((Partition.OBSERVATION.of(), Partition.FAULT.of())):
+            self._world.notify("converge", name)
+        elif partition.startswith(Partition.EVENT.of()) and after:
+            batch = records.unpack(EventBatch, after)
+            for event in batch.events:
+                self._world.announce(batch.endpoint, str(event.type), event.detail)
+
+    def converge(self, name, removed=None):
+        """Handles a stream record, and says whether it needs no retry. `removed` is a deleted row's last image."""
+        change = {"Keys": {"endpoint_name": {"S": name}}, "SequenceNumber": "1", "OldImage": removed or {}}
+        record = {"eventName": "REMOVE" if removed else "MODIFY", "dynamodb": change}
+        return not streams.on_item_changes(self._control, [record])["batchItemFailures"]
+
+    def step(self, name, execution, token):
+        return not self._control.converge_all({name: StepCall(execution, token)})
+
+    def resync(self):
+        """Gives what the alarms are raised for."""
+        census = resync(self._control)
+        return {name: getattr(census, name) for name in ("missing", "stale_clusters", "orphans", "failed")}
+
+    def pin(self, payload):
+        def resolve(source, *_):
+            if self._world.hub_failure:
+                raise FailureError(Code(self._world.hub_failure), "the hub did not give it")
+            return _manifest(source, self._world.hub_commit)
+
+        event, sources = json.loads(payload), lambda source: SimpleNamespace(pin=resolve)
+        try:
+            pin(self._control, sources, event["endpoint"], PinRequest.model_validate(event["request"]))
+        except Exception as error:
+            _log_error("could not pin", error)
+
+    def order_cluster(self, region, order):
+        operate.order_cluster(self._control, region, order)
+
+    # A cluster's functions.
+
+    def reconcile(self, region, names):
+        reconcile(self._sides[region], sorted(names))
+
+    def survey(self, region, names=None):
+        """Looks at these endpoints, or sweeps. It gives those that it would go on watching."""
+        side = self._sides[region]
+        session = self._sessions.pop(region, None) or _OrderedSession(side, _Examiner())
+        try:
+            # The informer lists afresh in place of watching.
+            session.informer.close()
+            session.measures.collect(STOCKTAKE)
+            if names is None:
+                session.sweep()
+            else:
+                session.refresh(set(names))
+                session.report(names)
+        except FailureError:
+            # The real entry point fails in the same way, and stores why in the heartbeat.
+            survey(side, _Examiner(), sweep=True, seconds_left=lambda: 900)
+            return set()
+        if session.moving:
+            self._sessions[region] = session
+        return set(session.moving)
+
+    def end_surveys(self):
+        self._sessions.clear()
+
+    # What the CLI shows, and what only a release's own code can do to its records.
+
+    def history(self, name):
+        return [entry.model_dump() for entry in self._control.state.endpoint(name).history]
+
+    def stored_revisions(self, name):
+        return {sort for sort, _ in self._records.rows(Partition.REVISION.of(name))}
+
+    def assigned_regions(self, name):
+        return [region for region in self._sides if self._records.get(Partition.ASSIGNMENT.of(region), name)]
+
+    def add_unknown_field(self, region, name):
+        """Rewrites an assignment as a newer control stack might have written it."""
+        row = self._records.get(Partition.ASSIGNMENT.of(region), name)
+        body = json.loads(row["body"]["B"])
+        body["assignment"]["from_a_newer_release"] = True
+        self._world.state.store(row, row | {"body": {"B": json.dumps(body).encode()}})

@@ -1,0 +1,68 @@
+"""`abort`, `pause`, `rollback`, `stopped` and `deleted` are obeyed whatever else the item holds."""
+
+import pytest
+
+from tests.simulation.stories import NEW, OLD, change, command, item, known_fault, serving, start, waiting_at
+from tests.simulation.world import US, World
+
+ODD_VALUES = {
+    "a binary author": {"created_by": b"\xff\x00"},
+    "a binary env value": {"spec": {"image": OLD, "env": {"KEY": b"\xff\x00"}}},
+    "a number of 40 digits": {"billing_id": 10**39},
+}
+
+
+def test_a_retry_after_a_failed_rollback_ends_the_failure():
+    world, llm = serving()
+    change(llm, image=NEW)
+    world.clusters[US].broken, stable = {OLD}, llm.status["revision"]
+    for action in ("rollback", "retry"):
+        command(llm, action, revision=stable)
+    assert (llm.state, llm.ready(US)) == ("HEALTHY", [NEW])
+
+
+@known_fault("a refused item's command is not read")
+@pytest.mark.parametrize(
+    ("action", "accepted", "ready"),
+    [
+        ("abort", True, [OLD] * 2),
+        ("rollback", True, [OLD] * 2),
+        ("pause", True, [OLD, NEW]),
+        ("approve", False, [OLD, NEW]),
+    ],
+)
+def test_while_the_spec_has_a_typo_only_the_brakes_are_obeyed(action, accepted, ready):
+    _, llm = serving(rollout=waiting_at(50), replicas=2)
+    change(llm, image=NEW)
+    change(llm, replicsa=3)
+    command(llm, action)
+    assert ((llm.status.get("command") or {}).get("accepted"), llm.ready(US)) == (accepted, ready)
+    assert (llm.phase == "paused") == (action == "pause")
+
+
+@known_fault("the item cannot be read")
+@pytest.mark.parametrize("state", ["stopped", "deleted"])
+@pytest.mark.parametrize("odd", ODD_VALUES)
+def test_an_item_with_an_odd_value_can_still_be_stopped_and_deleted(odd, state):
+    world, llm = serving()
+    llm.edit(**ODD_VALUES[odd])
+    world.settle()
+    llm.edit(desired_state=state)
+    world.settle()
+    assert (llm.pods(US), llm.item is None) == ([], state == "deleted")
+
+
+@known_fault("the last transaction has more than 100 actions")
+def test_an_endpoint_of_30_regions_and_20_pinned_revisions_can_be_deleted():
+    regions = [US, *(f"eu-west-{number}" for number in range(1, 30))]
+    gateways = [{"name": "inference", "namespace": "gateway", "controller": "alb"}]
+    world = World(gpus=2, clusters={region: {"name": "c", "gateways": gateways} for region in regions})
+    llm = start(world, item(rollout={"steps": [], "bake_seconds": 0}, model_source="org/model-0"))
+    for number in range(1, 20):
+        llm.set(model_source=f"org/model-{number}")
+        world.run(60)
+    llm.edit(target_regions=regions)
+    world.run(120)
+    llm.edit(desired_state="deleted")
+    world.run(300)
+    assert (llm.item, llm.ready_by_region()) == (None, {})

@@ -1,0 +1,32 @@
+"""Replicas that are groups of pods."""
+
+from tests.simulation.stories import CRASH, NEW, OLD, change, known_fault, sample, serving
+from tests.simulation.world import US
+
+GANGS = {"replicas": 2, "gang": {"size": 2}}
+
+
+def test_gangs_that_fill_the_cluster_roll_one_group_at_a_time():
+    world, llm = serving(gpus=4, **GANGS)
+    ready = sample(world, lambda: len(llm.ready(US)))
+    change(llm, image=NEW)
+    assert (llm.state, llm.ready(US), min(ready)) == ("HEALTHY", [NEW] * 2, 1)
+
+
+@known_fault("the healthy group is freed")
+def test_with_no_spare_gpu_the_sick_group_is_the_one_that_is_freed():
+    world, llm = serving(gpus=4, **GANGS)
+    world.clusters[US].sicken(next(pod for pod in llm.pods(US) if pod.index == 0))
+    world.run(200)
+    ready = sample(world, lambda: len(llm.ready(US)))
+    change(llm, image=NEW)
+    assert (llm.ready(US), min(ready)) == ([NEW] * 2, 1)
+
+
+@known_fault("it waits for the startup deadline")
+def test_a_gang_that_crashes_fails_after_max_constructor_retry_count():
+    world, llm = serving(max_constructor_retry_count=3, **GANGS)
+    llm.set(image=CRASH)
+    world.run(600)
+    assert (llm.failure, llm.ready(US)) == ("CRASH_LOOP", [OLD] * 2)
+    assert 3 <= llm.loads(US).count(CRASH) <= 5

@@ -1,0 +1,158 @@
+"""Serving survives a state table that is lost or restored, and a row that is missing."""
+
+import pytest
+
+from tests.simulation.stories import (
+    AUTO,
+    BAD,
+    NEW,
+    OLD,
+    change,
+    item,
+    known_fault,
+    placed_item,
+    priced_world,
+    sample,
+    serving,
+    start,
+    waiting_at,
+)
+from tests.simulation.world import AP, EU, US, World
+
+
+@pytest.mark.parametrize("image", [OLD, NEW])
+def test_what_serves_is_adopted(image):
+    world, llm = serving([US, EU], replicas=2)
+    world.lose_table()
+    ready = sample(world, lambda: min(len(llm.ready(US)), len(llm.ready(EU))))
+    change(llm, image=image)
+    assert (llm.state, min(ready)) == ("HEALTHY", 2)
+    assert llm.loads(EU) == [OLD, OLD] + [NEW, NEW] * (image == NEW)
+
+
+def test_a_table_restored_to_before_a_rollout_takes_nothing_back():
+    world, llm = serving(replicas=2)
+    backup = world.state.backup()
+    change(llm, image=NEW)
+    world.restore_table(backup)
+    world.settle()
+    assert (llm.state, llm.loads(US)) == ("HEALTHY", [OLD, OLD, NEW, NEW])
+
+
+def test_a_placed_endpoint_stays_where_it_is_though_a_better_region_has_come_up():
+    world = World()
+    world.set_reachable(AP, False)
+    world.run(1)
+    llm = start(world, placed_item(gpu_count=0))
+    world.set_reachable(AP, True)
+    world.lose_table()
+    world.settle()
+    assert (llm.state, list(llm.regions), llm.loads(AP)) == ("HEALTHY", [EU], [])
+
+
+@pytest.mark.parametrize("since", ["a failure", "a moved source"])
+def test_a_placed_endpoint_stays_where_it_is_though_another_region_is_now_cheaper(since):
+    world = priced_world()
+    llm = start(world, placed_item(model_source="org/model" if since == "a moved source" else None))
+    if since == "a failure":
+        change(llm, image=BAD)
+    world.clusters[EU].price, world.hub_commit = 0.1, "d" * 40
+    world.lose_table()
+    world.settle()
+    assert llm.ready_by_region() == {US: [OLD] * 2}
+
+
+def test_the_scaled_count_is_that_of_both_revisions():
+    world = World()
+    world.clusters[US].demand["llm"] = 8
+    llm = start(world, item(rollout=waiting_at(50), autoscaling=AUTO))
+    change(llm, image=NEW)
+    world.clusters[US].demand.clear()
+    world.lose_table()
+    world.settle()
+    assert llm.ready(US) == [OLD] * 4 + [NEW] * 4
+
+
+@pytest.mark.parametrize("state", ["stopped", "deleted"])
+def test_a_refused_item_leaves_the_pods_alone_and_can_still_free_their_gpus(state):
+    world, llm = serving(replicas=2)
+    world.lose_table()
+    change(llm, bogus=1)
+    assert llm.ready(US) == llm.loads(US) == [OLD, OLD]
+    llm.edit(desired_state=state)
+    world.settle()
+    assert llm.pods(US) == []
+
+
+def test_a_row_that_is_merely_missing_keeps_serving_and_raises_an_alarm():
+    world, llm = serving(replicas=2)
+    llm.lose_row()
+    world.settle()
+    assert (llm.item, llm.ready(US), world.alarms["missing"]) == (None, [OLD, OLD], ["llm"])
+
+
+@known_fault("the failed revision goes there at 100%")
+def test_after_a_rollback_a_new_region_gets_the_good_revision():
+    world, llm = serving(replicas=2)
+    change(llm, image=BAD)
+    world.lose_table()
+    world.settle()
+    llm.edit(target_regions=[US, EU])
+    world.settle()
+    assert llm.ready_by_region() == {US: [OLD] * 2, EU: [OLD] * 2}
+
+
+@known_fault("the failed revision goes there at 100%, and the healthy region is torn down")
+def test_after_a_rollback_a_drain_moves_the_good_revision():
+    world = priced_world()
+    llm = start(world, placed_item())
+    change(llm, image=BAD)
+    world.lose_table()
+    world.settle()
+    world.order_cluster(US, "drain")
+    world.settle()
+    assert llm.ready_by_region() == {EU: [OLD] * 2}
+
+
+@known_fault("whichever endpoint is decided first takes the path")
+def test_an_endpoint_keeps_its_path_from_one_that_was_refused_it():
+    world = World()
+    holder = start(world, item() | {"ingress_path": "/x"}, "second")
+    refused = start(world, item() | {"ingress_path": "/x/v1"}, "first")
+    world.lose_table()
+    world.settle()
+    assert (holder.state, refused.failure, refused.objects(US, "HTTPRoute")) == ("HEALTHY", "PATH_TAKEN", [])
+
+
+@known_fault("the count goes back to spec.replicas")
+def test_a_count_that_was_kept_from_autoscaling_is_adopted():
+    world = World()
+    world.clusters[US].demand["llm"] = 4
+    llm = start(world, item(autoscaling=AUTO))
+    change(llm, autoscaling=None)
+    world.lose_table()
+    world.settle()
+    assert llm.ready(US) == llm.loads(US) == [OLD] * 4
+
+
+@known_fault("the old region serves for ever")
+@pytest.mark.parametrize("placed", [False, True])
+def test_a_move_between_regions_still_empties_the_old_one(placed):
+    world = priced_world()
+    llm = start(world, placed_item() if placed else item(replicas=2))
+    llm.edit(**({"placement": {"allowed_regions": [EU]}} if placed else {"target_regions": [EU]}))
+    world.run_until(lambda: llm.pods(EU) if placed else EU in llm.regions)
+    world.lose_table()
+    world.settle()
+    assert (llm.ready_by_region(), llm.objects(US)) == ({EU: [OLD] * 2}, [])
+
+
+@known_fault("the pods come back")
+def test_a_table_restored_to_before_a_deletion_starts_nothing():
+    world, llm = serving()
+    backup = world.state.backup()
+    llm.edit(desired_state="deleted")
+    world.settle()
+    world.restore_table(backup)
+    world.settle()
+    assert (llm.item, llm.loads(US)) == (None, [OLD])
