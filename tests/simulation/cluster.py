@@ -66,6 +66,7 @@ class Cluster:
     def __init__(self, world, region, *, alb):
         self.world, self.region, self.alb = world, region, alb
         self.up, self.price, self.load_seconds, self.stop_seconds = True, 1.0, 10, 5
+        self.down_at = 0
         self.nodes, self.pods, self.objects = [], [], defaultdict(dict)
         self.broken = set()
         """More images that crash here."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.stories import NEW, OLD, change, command, item, known_fault, serving, start, waiting_at
+from tests.simulation.stories import AT_ONCE, NEW, OLD, change, command, item, known_fault, serving, start, waiting_at
 from tests.simulation.world import US, World
 
 ODD_VALUES = {
@@ -57,10 +57,10 @@ def test_an_endpoint_of_30_regions_and_20_pinned_revisions_can_be_deleted():
     regions = [US, *(f"eu-west-{number}" for number in range(1, 30))]
     gateways = [{"name": "inference", "namespace": "gateway", "controller": "alb"}]
     world = World(gpus=2, clusters={region: {"name": "c", "gateways": gateways} for region in regions})
-    llm = start(world, item(rollout={"steps": [], "bake_seconds": 0}, model_source="org/model-0"))
+    llm = start(world, item(rollout=AT_ONCE, model_source="org/model-0"))
     for number in range(1, 20):
         llm.set(model_source=f"org/model-{number}")
-        world.run(60)
+        world.run(90)
     llm.edit(target_regions=regions)
     world.run(120)
     llm.edit(desired_state="deleted")

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from tests.simulation.stories import (
+    AT_ONCE,
     BAD,
     NEW,
     NEWER,
@@ -94,9 +95,10 @@ def test_a_fix_rolls_out_though_the_rollback_before_it_cannot_finish():
 
 
 def test_the_last_20_revisions_are_kept():
-    world, llm = serving(rollout={"steps": []})
+    world, llm = serving(rollout=AT_ONCE)
     for number in range(24):
-        change(llm, image=f"repo/good:v{number}")
+        llm.set(image=f"repo/good:v{number}")
+        world.run(90)
     assert [entry["image"] for entry in llm.history] == [f"repo/good:v{number}" for number in range(4, 24)]
     assert world.product.stored_revisions("llm") == {entry["revision"] for entry in llm.history}
 

@@ -64,7 +64,7 @@ class World:
         """Each cluster gets nodes with this many on-demand and spot GPUs."""
         settings = SETTINGS | settings
         self.now, self.activity, self._ids = 1.8e9, 0, itertools.count(1)
-        self.events, self.errors, self.alarms = [], [], {}
+        self.events, self.errors, self.alarms, self.cluster_orders = [], [], {}, {}
         self.hub_commit, self.hub_failure, self.mirrors, self.queue_length = "c" * 40, None, {}, 0
         self.watchers, self.recorders = [self._fail_on_errors], []
         """Watchers are called after every task, and recorders with everything that `record` is given."""
@@ -168,7 +168,8 @@ class World:
         self._random = random.Random(seed) if seed else None
 
     def set_reachable(self, region, up):
-        self.clusters[region].up = up
+        cluster = self.clusters[region]
+        cluster.up, cluster.down_at = up, self.now if cluster.up else cluster.down_at
         self.disturb()
 
     def lose_events(self, count):
@@ -219,6 +220,7 @@ class World:
 
     def order_cluster(self, region, order):
         """`inferfleet cluster cordon`, `drain` or `uncordon`."""
+        self.cluster_orders[region] = order
         self.product.enter()
         self.product.order_cluster(region, order)
         self.disturb()

@@ -1,0 +1,141 @@
+"""Everything that a history can do: the edits, the commands and the faults. Each is one entry in a table."""
+
+from typing import NamedTuple
+
+from tests.simulation.promises import STARTUP_SECONDS, SURGE_WAIT_SECONDS
+from tests.simulation.stories import AUTO, BAD, CRASH, NEW, NEWER, OLD, REFUSED, TO_ZERO
+from tests.simulation.world import AP, EU, US
+
+REGIONS = [US, EU, AP]
+_PROMPT = {"look_back_seconds": 0, "upscale_delay_seconds": 0, "downscale_delay_seconds": 60, "max_replicas": 3}
+
+
+def step(weight, approve=False):
+    return {"weight": weight, "hold_seconds": 0} | ({"approve": True} if approve else {})
+
+
+def base_item(**spec):
+    rollout = {"steps": [step(50)], "bake_seconds": 0, "surge_wait_seconds": SURGE_WAIT_SECONDS}
+    spec = {"image": OLD, "startup_timeout_seconds": STARTUP_SECONDS} | spec
+    return {"target_regions": [US], "spec": spec, "rollout": rollout}
+
+
+class Edit(NamedTuple):
+    values: list
+    """None removes the field."""
+    weight: int = 1
+    clears: tuple = ()
+    """Fields that cannot stand beside this one."""
+
+
+EDITS = {
+    "spec.image": Edit([NEW, NEWER, OLD, NEW, BAD, CRASH, REFUSED], weight=8),
+    "spec.replicas": Edit([1, 2, 3, 0], weight=2),
+    "spec.region_overrides": Edit(
+        [None, {US: {"replicas": 3}}, {EU: {"replicas": 0}}, {EU: {"capacity_type": "spot"}}]
+    ),
+    "spec.autoscaling": Edit([None, AUTO | _PROMPT, TO_ZERO | _PROMPT], weight=2),
+    "spec.capacity_type": Edit([None, "mixed", "spot"]),
+    "spec.gang": Edit([None, {"size": 2, "timeout_seconds": 120}]),
+    "spec.model_source": Edit([None, "org/model", "org/other"]),
+    "spec.weights": Edit([None, {"refresh": "1"}, {"refresh": "2"}, {"mode": "required"}]),
+    "spec.canary": Edit([None, {"image": NEW}, {"image": NEWER, "weight": 50}, {"image": BAD}], weight=2),
+    "spec.rolling_update_percentage": Edit([None, 1]),
+    "spec.user_config": Edit([None, {"a": 1}, {"a": 2}]),
+    "spec.env": Edit([None, {"KEY": "text"}, {"KEY": b"\xff"}]),
+    "spec.replicsa": Edit([None, 2]),
+    "rollout.steps": Edit(
+        [[step(50)], [step(50, True)], [step(10), step(50, True)], [step(10, True), step(50)], [step(100)]], weight=3
+    ),
+    "rollout.waves": Edit([None, [[US]], [[EU], [US]]]),
+    "rollout.allow_downtime": Edit([None, True]),
+    "target_regions": Edit([[US], [EU], [US, EU], [AP, US], REGIONS], weight=2, clears=("placement", "rollout.waves")),
+    "placement": Edit(
+        [{"regions": 1}, {"regions": 2}, {"allowed_regions": [US]}, {"allowed_regions": [EU, AP]}],
+        weight=2,
+        clears=("target_regions", "rollout.waves"),
+    ),
+    "namespace": Edit([None, "team-b", "not-allowed"]),
+    "ingress_path": Edit([None, "/x", "/x/v1"]),
+    "labels": Edit([None, {"team": "a"}]),
+    "desired_state": Edit(["stopped", "running", "deleted", "deploying"], weight=3),
+    "created_by": Edit([None, b"\xff"]),
+    "billing_id": Edit([None, 10**39]),
+}
+COMMANDS = ["approve", "approve", "approve", "pause", "resume", "promote", "abort", "retry", "rollback"]
+
+
+def edited(item, path, value):
+    name, _, rest = path.partition(".")
+    value = edited(item.get(name, {}), rest, value) if rest else value
+    return {key: one for key, one in (item | {name: value}).items() if one is not None}
+
+
+def apply_edit(item, path, value):
+    for other in EDITS[path].clears:
+        item = edited(item, other, None)
+    return edited(item, path, value)
+
+
+def _one_of(values, number):
+    return [values[number % len(values)]] if values else []
+
+
+def _on_a_pod(harm):
+    def fault(world, number):
+        pods = [(one, pod) for one in world.clusters.values() for pod in one.pods if pod.phase in ("ready", "loading")]
+        for cluster, pod in _one_of(pods, number):
+            harm(cluster, pod)
+
+    return fault
+
+
+def _in_a_cluster(act):
+    return lambda world, number: act(world, world.clusters[REGIONS[number % 3]], number // 3)
+
+
+def _set_load(world, number):
+    world.queue_length = number % 3
+    for cluster in world.clusters.values():
+        cluster.demand = dict.fromkeys(world.endpoints, number % 3 + 1)
+
+
+def _lose_spot(world, cluster, _):
+    cluster.remove_nodes([node for node in cluster.nodes if node.capacity_type == "spot"])
+
+
+def heal(world, _=0):
+    world.hub_failure = None
+    for region, cluster in world.clusters.items():
+        world.set_reachable(region, True)
+        cluster.heal()
+
+
+# Each fault takes the world and a small number, which chooses its pod, region or size.
+# These may rightly make the product start or stop pods.
+CLUSTER_FAULTS = {
+    "sicken a pod": _on_a_pod(lambda cluster, pod: cluster.sicken(pod)),
+    "crash a pod": _on_a_pod(lambda cluster, pod: cluster.crash(pod)),
+    "kill a pod": _on_a_pod(lambda cluster, pod: cluster.kill(pod)),
+    "drain a node": _on_a_pod(lambda cluster, pod: cluster.drain(pod.node)),
+    "lose spot": _in_a_cluster(_lose_spot),
+    "darken a region": _in_a_cluster(lambda world, cluster, _: world.set_reachable(cluster.region, False)),
+    "order a cluster": _in_a_cluster(
+        lambda world, cluster, number: world.order_cluster(cluster.region, ["drain", "cordon", "uncordon"][number % 3])
+    ),
+    "change the load": _set_load,
+    "heal": heal,
+}
+# These must change nothing about an endpoint that is settled.
+CONTROL_FAULTS = {
+    "lose events": lambda world, number: world.lose_events(number + 1),
+    "repeat events": lambda world, _: world.repeat_events(),
+    "kill a handler": lambda world, number: world.interrupt(3 * number, world.kill),
+    "race a handler": lambda world, number: world.interrupt(3 * number, world.overtake),
+    "shuffle the tasks": lambda world, number: world.shuffle(number),
+    "kill the executions": lambda world, number: world.executions.end_all("ABORTED" if number == 11 else "FAILED"),
+    "fail the hub": lambda world, number: setattr(
+        world, "hub_failure", ["WEIGHTS_TIMEOUT", "WEIGHTS_GATED"][number % 2]
+    ),
+    "move the source": lambda world, number: setattr(world, "hub_commit", f"{number:x}" * 40),
+}

@@ -1,0 +1,261 @@
+"""Generated histories of writes, commands and faults over several endpoints, in which no promise may break.
+
+`INFERFLEET_HISTORIES` sets how many there are. With `INFERFLEET_SEED` they differ from the usual ones. Run pytest with
+`--hypothesis-show-statistics` to see how deep they go.
+"""
+
+import os
+import sys
+
+from hypothesis import HealthCheck, Phase, event, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+
+from tests.simulation import intent, promises
+from tests.simulation.audit import Audit
+from tests.simulation.endpoint import STATUS_FIELDS
+from tests.simulation.kubernetes import INSTALLATION, INSTANCE
+from tests.simulation.moves import CLUSTER_FAULTS, COMMANDS, CONTROL_FAULTS, EDITS, apply_edit, base_item, heal, step
+from tests.simulation.proofs import ACTIVE_PHASES
+from tests.simulation.stories import NEW, known_fault
+from tests.simulation.world import AP, EU, US, World
+
+HISTORIES, SEED = int(os.environ.get("INFERFLEET_HISTORIES", "50")), os.environ.get("INFERFLEET_SEED")
+INVENTORY_SECONDS = 300
+LAST = "repo/good:last"
+NAMES = ["chat", "embed", "rerank"]
+
+# Most moves go to the first endpoint, so that its history is deep. The others compete with it for paths and GPUs.
+names = st.sampled_from(NAMES[:1] * 6 + NAMES[1:2] * 2 + NAMES[2:])
+edits = st.sampled_from([path for path, edit in EDITS.items() for _ in range(edit.weight)]).flatmap(
+    lambda path: st.tuples(st.just(path), st.sampled_from(EDITS[path].values))
+)
+# After each move the world runs for some tasks, or for some seconds.
+pauses = st.sampled_from(["130 s", "0 tasks", "3 tasks", "12 tasks", "20 s", "130 s", "130 s"])
+numbers = st.integers(0, 11)
+FIRST_SPECS = [
+    {},
+    {"replicas": 2},
+    {"replicas": 2, "gang": {"size": 2, "timeout_seconds": 120}},
+    {"replicas": 2, "capacity_type": "mixed"},
+    {"model_source": "org/model"},
+    *({"autoscaling": autoscaling} for autoscaling in EDITS["spec.autoscaling"].values[1:]),
+]
+FIRST_PLACES = [
+    *(("target_regions", regions) for regions in ([US], [US, EU], [AP, US], [EU], [EU, US, AP])),
+    ("placement", {"regions": 1}),
+]
+
+
+class Fleet(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.world, self.items, self.backups, self._handled = None, {}, [], sys.exception()
+
+    @initialize(
+        spec=st.sampled_from(FIRST_SPECS),
+        place=st.sampled_from(FIRST_PLACES),
+        steps=st.sampled_from([[step(50, True)], [step(10), step(50, True)], [step(50)]]),
+        spare_gpus=st.sampled_from([6, 6, 0]),
+        load_seconds=st.sampled_from([0, 0, 0, 40]),
+        rolling=st.booleans(),
+    )
+    def install(self, spec, place, steps, spare_gpus, load_seconds, rolling):
+        needed = spec.get("replicas", 1) * spec.get("gang", {}).get("size", 1)
+        self.world = world = World(gpus=needed + spare_gpus, spot=spare_gpus // 3)
+        for cluster in world.clusters.values():
+            cluster.load_seconds, cluster.stop_seconds = load_seconds, load_seconds // 8
+            cluster.demand = dict.fromkeys(NAMES, 2)
+            self._add_bystanders(cluster)
+        world.queue_length = 1
+        self.audit = Audit(world, promises.AFTER_EACH_TASK, promises.ONCE_CAUGHT_UP)
+        world.run()
+        self.items = {name: base_item(gpu_count=0) for name in NAMES}
+        self.items["chat"] = apply_edit(apply_edit(base_item(**spec), *place), "rollout.steps", steps)
+        self.items["embed"]["ingress_path"] = "/x"
+        for name in NAMES[:2]:
+            world.endpoint(name).put(self.items[name])
+        self._pause("130 s")
+        self.backups.append(world.state.backup())
+        if rolling:
+            self.write("chat", ("spec.image", NEW), False, "130 s")
+
+    def _add_bystanders(self, cluster):
+        """Another installation has an endpoint of the same name."""
+        labels = {INSTANCE: "chat", INSTALLATION: "other", "app.kubernetes.io/managed-by": "inferfleet"}
+        for kind in ("Service", "ConfigMap"):
+            metadata = {"name": "chat--0123456789", "namespace": "gco-inference", "labels": labels}
+            metadata["annotations"] = {"inferfleet.io/generation": "1"}
+            cluster.apply(kind, "gco-inference", metadata["name"], {"metadata": metadata}, None)
+
+    def _pause(self, pause):
+        count, unit = pause.split()
+        if unit == "s":
+            self.world.run(int(count))
+        for _ in range(int(count) if unit == "tasks" else 0):
+            self.world.step()
+
+    def _write(self, name, edit, whole):
+        endpoint, item = self.world.endpoint(name), apply_edit(self.items[name], *edit)
+        present = endpoint.item or {}
+        kept = {} if whole else {field: present[field] for field in STATUS_FIELDS if field in present}
+        # A deletion is written once, and the next edit creates the endpoint again.
+        self.items[name] = apply_edit(item, "desired_state", None) if edit[1] == "deleted" else item
+        if not whole and (command := intent.command(present)):
+            item = item | {"rollout": item["rollout"] | {"command": command}}
+        endpoint.put(item | kept)
+
+    @rule(name=names, edit=edits, whole=st.booleans(), pause=pauses)
+    def write(self, name, edit, whole, pause):
+        self._write(name, edit, whole)
+        self._pause(pause)
+
+    @rule(name=names, first=edits, second=edits, calls=numbers, pause=pauses)
+    def write_twice(self, name, first, second, calls, pause):
+        """The second write, and its handler, land in the middle of a handler."""
+        self._write(name, first, False)
+        self.world.interrupt(calls, lambda: (self._write(name, second, False), self.world.overtake(calls % 4)))
+        self._pause(pause)
+
+    @rule(edit=edits, pause=pauses)
+    def write_and_take_back(self, edit, pause):
+        before = self.items["chat"]
+        self.write("chat", edit, False, pause)
+        self.items["chat"] = before
+        self.write("chat", ("labels", before.get("labels")), False, pause)
+
+    def _commandable(self):
+        return [endpoint for endpoint in self.world.endpoints.values() if endpoint.rollout]
+
+    @precondition(lambda self: self._commandable())
+    @rule(action=st.sampled_from(COMMANDS), pause=pauses)
+    def command(self, action, pause):
+        endpoints = self._commandable()
+        next((one for one in endpoints if one.phase in ACTIVE_PHASES), endpoints[0]).command(action)
+        self._pause(pause)
+
+    @precondition(lambda self: any(one.phase == "awaiting_approval" for one in self._commandable()))
+    @rule(pause=pauses)
+    def approve(self, pause):
+        for endpoint in self._commandable():
+            if endpoint.phase == "awaiting_approval":
+                endpoint.command("approve")
+        self._pause(pause)
+
+    @rule(fault=st.sampled_from(list(CLUSTER_FAULTS)), number=numbers, pause=pauses)
+    def disturb_a_cluster(self, fault, number, pause):
+        self.audit.expect_changes()
+        CLUSTER_FAULTS[fault](self.world, number)
+        self._pause(pause)
+
+    @rule(fault=st.sampled_from(list(CONTROL_FAULTS)), number=numbers)
+    def disturb_the_control_plane(self, fault, number):
+        CONTROL_FAULTS[fault](self.world, number)
+
+    @rule(what=st.sampled_from(["back up", "lose", "restore", "lose", "delete a row"]), number=numbers, pause=pauses)
+    def disturb_the_tables(self, what, number, pause):
+        world = self.world
+        if what == "back up":
+            self.backups.append(world.state.backup())
+        elif what == "lose":
+            world.lose_table()
+        elif what == "restore":
+            world.restore_table(self.backups[number % len(self.backups)])
+        elif (endpoint := world.endpoint(NAMES[number % 2])).item:
+            endpoint.delete_row()
+        self._pause(pause)
+
+    @rule(seconds=st.sampled_from([130, 900]))
+    def wait(self, seconds):
+        self.world.run(seconds)
+
+    def teardown(self):
+        # Hypothesis calls this also while a rule's failure is on its way up.
+        if self.world is not None and sys.exception() is self._handled:
+            self._note_depth()
+            self._heal()
+            self._converge()
+            promises.quiet_costs_nothing(self.world)
+            self._delete_everything()
+
+    def _note_depth(self):
+        for _, kind, detail in self.world.events:
+            if kind == "Rollout Changed":
+                event(f"a rollout was {detail['phase']}")
+                if detail["done"] and detail["wave"]:
+                    event("a rollout reached a later wave")
+            elif kind == "Rollout Command":
+                event(f"{detail['action']} was {'obeyed' if detail['accepted'] else 'turned down'}")
+            elif kind in ("Replica Freed", "Revision Adopted", "Autoscaled", "Endpoint Deleted"):
+                event(kind)
+
+    def _heal(self):
+        world = self.world
+        world.calm()
+        heal(world)
+        for region, cluster in world.clusters.items():
+            cluster.load_seconds = cluster.stop_seconds = 0
+            cluster.add_nodes(1, gpus=8)
+            cluster.add_nodes(1, "spot", gpus=8)
+            if region in world.cluster_orders:
+                world.order_cluster(region, "uncordon")
+        self.audit.expect_changes()
+        # The next sweep then counts and prices the new nodes.
+        world.skip(INVENTORY_SECONDS)
+
+    def _converge(self):
+        """An endpoint that is not simply healthy gets a last good item. Whatever then waits for a person is let go."""
+        world, audit = self.world, self.audit
+        changed = [endpoint for name, endpoint in world.endpoints.items() if not audit.is_settled(endpoint)]
+        for endpoint in changed:
+            item = self.items[endpoint.name]
+            regions = item.get("target_regions", [US])
+            last = base_item(image=LAST, gpu_count=item["spec"].get("gpu_count", 1))
+            last["rollout"] |= {"waves": [regions], "steps": [step(100)]}
+            endpoint.put(last | {"target_regions": regions})
+        self._run_until(lambda endpoint: endpoint.state == "HEALTHY")
+        world.run_until(lambda: world.caught_up and all(map(audit.is_settled, world.endpoints.values())), 1800)
+        for endpoint in changed:
+            assert endpoint.item["desired_state"] == "running"
+            assert endpoint.ready_by_region().keys() == set(endpoint.item["target_regions"])
+            for region in world.clusters:
+                wanted = region in endpoint.item["target_regions"]
+                assert {pod.image for pod in endpoint.pods(region)} == ({LAST} if wanted else set())
+                assert {live["metadata"]["namespace"] for live in endpoint.objects(region)} <= {"gco-inference"}
+                assert wanted or not endpoint.objects(region)
+
+    def _run_until(self, done):
+        endpoints = self.world.endpoints.values()
+        waiting = lambda: [one for one in endpoints if one.phase in ("awaiting_approval", "paused")]  # noqa: E731
+        for _ in range(30):
+            self.world.run(60, lambda: all(map(done, endpoints)))
+            if all(map(done, endpoints)):
+                return
+            for endpoint in waiting():
+                endpoint.command("approve" if endpoint.phase == "awaiting_approval" else "resume")
+        raise AssertionError(f"it never converges: {[(one.status, one.regions) for one in endpoints if not done(one)]}")
+
+    def _delete_everything(self):
+        world = self.world
+        for endpoint in world.endpoints.values():
+            endpoint.edit(desired_state="deleted")
+        world.run_until(lambda: not any(endpoint.item for endpoint in world.endpoints.values()), 600)
+        for name, endpoint in world.endpoints.items():
+            assert not any(endpoint.pods(region) or endpoint.objects(region) for region in world.clusters)
+            assert not world.product.assigned_regions(name)
+            assert not world.product.stored_revisions(name)
+
+
+@known_fault("the core has the faults that the stories name")
+def test_no_history_breaks_a_promise():
+    options = settings(
+        max_examples=HISTORIES,
+        stateful_step_count=10,
+        derandomize=SEED is None,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate] + [Phase.shrink] * (os.environ.get("INFERFLEET_SHRINK") != "0"),
+    )
+    run_state_machine_as_test(Fleet if SEED is None else seed(int(SEED))(lambda: Fleet()), settings=options)
