@@ -31,6 +31,8 @@ class RegionPast:
     """The revision of each replica that a fault took, and that the product may not have seen go."""
     crowded: bool = False
     """A pod has found no node since the endpoint last ran one revision with every pod placed."""
+    may_be_freed: bool = False
+    """While it was crowded, the item allowed downtime or nothing served, so the last old replica may have made room."""
     shares: dict = field(default_factory=dict)
     shares_before: dict = field(default_factory=dict)
     replicas: dict = field(default_factory=dict)
@@ -55,6 +57,8 @@ class Past:
     accepted_at: float = 0
     autoscaled: bool = False
     table_lost_since_write: bool = False
+    anew: bool = False
+    """It was deleted and written again, or had neither a record nor a status, and the product has yet to catch up."""
     undisturbed: bool = False
     """It was healthy and caught up, and nothing has happened since that may start or stop a pod."""
     failed: set = field(default_factory=set)
@@ -98,7 +102,8 @@ class Audit:
     def frozen(self, endpoint):
         """After a loss of the table, the clusters are left as they are until an item is accepted."""
         past = self.pasts[endpoint.name]
-        return self.lost_at > past.accepted_at and (self.recovering or intent.is_refused(endpoint.status))
+        unaccepted = endpoint.item is None or intent.is_refused(endpoint.status)
+        return self.recovering or (self.lost_at > past.accepted_at and unaccepted)
 
     def expect_changes(self):
         """Something outside the items has changed that may rightly start or stop pods."""
@@ -109,8 +114,7 @@ class Audit:
         match happening:
             case UserWrite(name, item):
                 past = self.pasts[name]
-                if not intent.serves(past.written) and (past.written or {}).get("desired_state") != "stopped":
-                    past.proofs.first = True
+                past.anew |= bool(past.items) and intent.is_deleted(past.written)
                 command, earlier = (intent.command(one) for one in (item, past.written))
                 past.new_command = command if command != earlier else None
                 waiting = self.world.endpoints[name].phase == "awaiting_approval"
@@ -173,9 +177,10 @@ class Audit:
                 if here.images:
                     images |= here.images
                     self._follow_pods(here, cluster.pods_of(name))
+                    here.may_be_freed |= here.crowded and (past.allows_downtime or not cluster.serving(name))
             # This is the one accepted gap: with neither a record nor a status, nothing says what served.
-            past.proofs.first |= self.recovering and not endpoint.status
-            past.proofs.update(endpoint, past.items, images)
+            past.anew |= self.recovering and not endpoint.status
+            past.proofs.update(endpoint, past.items, images, anew=past.anew)
 
     def _follow_pods(self, here, pods):
         here.crowded |= any(pod.phase == "pending" for pod in pods)
@@ -194,14 +199,18 @@ class Audit:
             here.alone_at = {one: at for one, at in here.alone_at.items() if world.now - at < SWEEP_SECONDS}
             self._follow_pods(here, pods)
             here.crowded &= len(here.replicas) > 1 or any(pod.phase == "pending" for pod in pods)
+            here.may_be_freed &= here.crowded
         for name, endpoint in world.endpoints.items():
             past, status = self.pasts[name], endpoint.status
-            if endpoint.item is None:
-                past.items = past.items[-1:] if all_up else past.items
+            if endpoint.item is None or intent.is_deleted(past.written):
+                gone = intent.is_deleted(past.written) and not any(here.images for here in past.regions.values())
+                past.items = past.items[-1:] if gone else past.items
             elif not intent.is_refused(status) and "pinning" not in status.get("message", ""):
                 past.items, past.accepted_at = past.items[-1:], world.now
+                past.anew &= not all_up
             past.proofs.forget_all_but(revision for here in past.regions.values() for revision in here.images)
             past.undisturbed = all_up and self.is_settled(endpoint)
+            past.proofs.promoted &= not past.undisturbed
 
     def is_settled(self, endpoint):
         spec = endpoint.item["spec"] if endpoint.item else {}
@@ -210,8 +219,8 @@ class Audit:
         return (
             endpoint.state == "HEALTHY"
             and "autoscaling" not in spec
-            and not self.pasts[endpoint.name].proofs.promoted
+            and all(pod.image == spec["image"] for pod in pods if pod.revision == endpoint.status["revision"])
             and all(pod.phase == "ready" and pod.image in images and not pod.node.cordoned_at for pod in pods)
-            and ("placement" not in endpoint.item or "drain" not in self.world.cluster_orders.values())
+            and ("placement" not in endpoint.item or not self.world.cluster_orders)
             and all(region["state"] == "running" for region in endpoint.regions.values())
         )

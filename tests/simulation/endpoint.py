@@ -21,7 +21,7 @@ def _overlaid(values, changes):
 class Endpoint:
     def __init__(self, world, name):
         self.world, self.name, self.key = world, name, {"endpoint_name": {"S": name}}
-        self._parsed = (None, None)
+        self.row_was_lost, self._parsed = False, (None, None)
 
     # Writes. In each, a value of None removes the field.
 
@@ -53,6 +53,7 @@ class Endpoint:
     def lose_row(self):
         """The row goes with no stream record, as when the table is restored to before it was written."""
         self.world.items.partitions.pop(self.name, None)
+        self.row_was_lost = True
         self.world.disturb()
 
     # Reads.

@@ -14,6 +14,10 @@ def serves(item):
     return item is not None and item.get("desired_state", "deploying") in ("deploying", "running")
 
 
+def is_deleted(item):
+    return item is None or item.get("desired_state") == "deleted"
+
+
 def allowed_regions(item, every):
     if "placement" in item:
         return item["placement"].get("allowed_regions") or list(every)

@@ -62,6 +62,21 @@ EDITS = {
     "created_by": Edit([None, b"\xff"]),
     "billing_id": Edit([None, 10**39]),
 }
+# A history opens with one of these, which random moves would seldom reach: edits by their path, and faults by name.
+OPENINGS = {
+    "serving": [],
+    "rolling out": [("spec.image", NEW)],
+    "rolled out": [("rollout.steps", [step(100)]), ("spec.image", NEW), ("rollout.steps", [step(50, True)])],
+    "failed": [("spec.image", BAD)],
+    "held": [("spec.canary", {"image": NEW})],
+    "stopped": [("desired_state", "stopped")],
+    "refused in mid-rollout": [("spec.image", NEW), ("spec.replicsa", 2)],
+    "refused a path": [("ingress_path", "/x/v1")],
+    "with a kept count": [("spec.autoscaling", AUTO | _PROMPT), ("spec.autoscaling", None)],
+    "unpinned": [("fail the hub", 0), ("spec.model_source", "org/other"), ("heal", 0)],
+    "with a sick pod": [("sicken a pod", 0)],
+    "rolling out past a crash loop": [("crash a pod", 0), ("spec.image", NEW)],
+}
 COMMANDS = ["approve", "approve", "approve", "pause", "resume", "promote", "abort", "retry", "rollback"]
 
 
@@ -84,7 +99,8 @@ def _one_of(values, number):
 def _on_a_pod(harm):
     def fault(world, number):
         pods = [(one, pod) for one in world.clusters.values() for pod in one.pods if pod.phase in ("ready", "loading")]
-        for cluster, pod in _one_of(pods, number):
+        # The first endpoint's pods come first, since small numbers are drawn most.
+        for cluster, pod in _one_of(sorted(pods, key=lambda pair: pair[1].endpoint), number):
             harm(cluster, pod)
 
     return fault
@@ -124,6 +140,7 @@ CLUSTER_FAULTS = {
         lambda world, cluster, number: world.order_cluster(cluster.region, ["drain", "cordon", "uncordon"][number % 3])
     ),
     "change the load": _set_load,
+    "stop the executions": lambda world, _: world.executions.end_all("ABORTED"),
     "heal": heal,
 }
 # These must change nothing about an endpoint that is settled.
@@ -133,7 +150,7 @@ CONTROL_FAULTS = {
     "kill a handler": lambda world, number: world.interrupt(3 * number, world.kill),
     "race a handler": lambda world, number: world.interrupt(3 * number, world.overtake),
     "shuffle the tasks": lambda world, number: world.shuffle(number),
-    "kill the executions": lambda world, number: world.executions.end_all("ABORTED" if number == 11 else "FAILED"),
+    "kill the executions": lambda world, _: world.executions.end_all(),
     "fail the hub": lambda world, number: setattr(
         world, "hub_failure", ["WEIGHTS_TIMEOUT", "WEIGHTS_GATED"][number % 2]
     ),

@@ -53,7 +53,9 @@ def the_newest_item_wins(audit):
     for endpoint, past, region, _ in audit.sites():
         if endpoint.item and endpoint.item.get("desired_state") != "deleted":
             assert endpoint.status.get("request_id") == endpoint.item["request_id"], f"{endpoint.name} is behind"
-        if all(item and "placement" not in item and region not in item["target_regions"] for item in past.items):
+        unwanted = all(item and region not in intent.allowed_regions(item, [region]) for item in past.items)
+        # A placed endpoint stays in a region until another can replace it.
+        if unwanted and not any("placement" in item for item in past.items) and not audit.frozen(endpoint):
             assert not any(past.regions[region].replicas.values()), f"{endpoint.name} still runs in {region}"
 
 
@@ -167,10 +169,9 @@ def traffic_drains_before_pods_go(audit):
     """Promise 4: drain, then shrink."""
     for leader, past, here, cluster in _removals(audit):
         name, region = leader.endpoint, cluster.region
-        freed = here.crowded and past.allows_downtime
         # The product may not yet know of a pod that has only just become ready, or sick.
         known = here.level > 0 and not here.harmed
-        if past.fewest_replicas(region) and known and not (freed or _may_leave(audit, name, region)):
+        if past.fewest_replicas(region) and known and not (here.may_be_freed or _may_leave(audit, name, region)):
             last = not any(pod.revision == leader.revision for pod in cluster.serving(name))
             if last and leader.revision not in past.failed:
                 since = audit.world.now - here.routed_at.get(leader.revision, 0)
@@ -241,8 +242,7 @@ def no_revision_takes_traffic_unproven(audit):
             share = here.shares.get(revision, 0) if here.shares else 100 * (not others and here.replicas[revision] > 0)
             # While stable has no ready pod, the canary's take its traffic, until the product has seen it return.
             standing_in = others and (revision in here.alone_at or here.harmed)
-            freed = here.crowded and past.allows_downtime
-            assert share <= earned + ROUNDING or standing_in or freed, (
+            assert share <= earned + ROUNDING or standing_in or here.may_be_freed, (
                 f"{image} of {endpoint.name} has {share}% in {region}, and has earned {earned}%"
             )
 
@@ -260,9 +260,9 @@ def a_failed_revision_is_never_good(audit):
 def stopping_always_works(audit):
     """Promise 11: `stopped` and `deleted` free every GPU in each cluster that can be reached."""
     for endpoint, past, region, _ in audit.sites():
-        # A row that was deleted before the table was lost is now merely missing.
-        forgotten = past.written is None and past.table_lost_since_write
-        if not intent.serves(past.written) and not forgotten and not (endpoint.item is None and audit.lost_at):
+        # A row that went missing asks for nothing, and so does one that was deleted before the table was lost.
+        missing = endpoint.item is None and (past.table_lost_since_write or endpoint.row_was_lost)
+        if not intent.serves(past.written) and not missing:
             assert not any(past.regions[region].replicas.values()), f"{endpoint.name} still runs in {region}"
 
 

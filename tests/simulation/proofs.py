@@ -81,9 +81,10 @@ class Proofs:
             proof.waiting = {}
             proof.skipped |= revision in alone
 
-    def update(self, endpoint, items, images):
+    def update(self, endpoint, items, images, *, anew):
         """`items` are those that may be in force, and `images` has the image of each revision in a cluster."""
-        for revision in images:
+        self.first |= anew
+        for revision in filter(None, [*images, endpoint.status.get("revision")]):
             self.by_revision.setdefault(revision, Proof())
         for revision, proof in self.by_revision.items():
             proof.skipped |= self.first or revision in self._granted

@@ -1,7 +1,7 @@
 """Generated histories of writes, commands and faults over several endpoints, in which no promise may break.
 
-`INFERFLEET_HISTORIES` sets how many there are. With `INFERFLEET_SEED` they differ from the usual ones. Run pytest with
-`--hypothesis-show-statistics` to see how deep they go.
+`INFERFLEET_HISTORIES` sets how many there are. With `INFERFLEET_SEED` they differ from the usual ones. With either, a
+history that fails is shrunk, which takes minutes. `--hypothesis-show-statistics` shows how deep the histories go.
 """
 
 import os
@@ -15,13 +15,23 @@ from tests.simulation import intent, promises
 from tests.simulation.audit import Audit
 from tests.simulation.endpoint import STATUS_FIELDS
 from tests.simulation.kubernetes import INSTALLATION, INSTANCE
-from tests.simulation.moves import CLUSTER_FAULTS, COMMANDS, CONTROL_FAULTS, EDITS, apply_edit, base_item, heal, step
+from tests.simulation.moves import (
+    CLUSTER_FAULTS,
+    COMMANDS,
+    CONTROL_FAULTS,
+    EDITS,
+    OPENINGS,
+    apply_edit,
+    base_item,
+    heal,
+    step,
+)
 from tests.simulation.proofs import ACTIVE_PHASES
-from tests.simulation.stories import NEW, known_fault
+from tests.simulation.stories import known_fault
 from tests.simulation.world import AP, EU, US, World
 
-HISTORIES, SEED = int(os.environ.get("INFERFLEET_HISTORIES", "50")), os.environ.get("INFERFLEET_SEED")
-INVENTORY_SECONDS = 300
+HISTORIES, SEED = os.environ.get("INFERFLEET_HISTORIES"), os.environ.get("INFERFLEET_SEED")
+QUICK_HISTORIES, MOVES, INVENTORY_SECONDS = 70, 12, 300
 LAST = "repo/good:last"
 NAMES = ["chat", "embed", "rerank"]
 
@@ -33,6 +43,7 @@ edits = st.sampled_from([path for path, edit in EDITS.items() for _ in range(edi
 # After each move the world runs for some tasks, or for some seconds.
 pauses = st.sampled_from(["130 s", "0 tasks", "3 tasks", "12 tasks", "20 s", "130 s", "130 s"])
 numbers = st.integers(0, 11)
+TABLE_FAULTS = ["lose", "back up", "restore", "lose", "restore", "delete a row", "lose a row"]
 FIRST_SPECS = [
     {},
     {"replicas": 2},
@@ -58,9 +69,9 @@ class Fleet(RuleBasedStateMachine):
         steps=st.sampled_from([[step(50, True)], [step(10), step(50, True)], [step(50)]]),
         spare_gpus=st.sampled_from([6, 6, 0]),
         load_seconds=st.sampled_from([0, 0, 0, 40]),
-        rolling=st.booleans(),
+        opening=st.sampled_from([*OPENINGS, *["rolling out"] * 4]),
     )
-    def install(self, spec, place, steps, spare_gpus, load_seconds, rolling):
+    def install(self, spec, place, steps, spare_gpus, load_seconds, opening):
         needed = spec.get("replicas", 1) * spec.get("gang", {}).get("size", 1)
         self.world = world = World(gpus=needed + spare_gpus, spot=spare_gpus // 3)
         for cluster in world.clusters.values():
@@ -77,8 +88,13 @@ class Fleet(RuleBasedStateMachine):
             world.endpoint(name).put(self.items[name])
         self._pause("130 s")
         self.backups.append(world.state.backup())
-        if rolling:
-            self.write("chat", ("spec.image", NEW), False, "130 s")
+        for what, value in OPENINGS[opening]:
+            if what in EDITS:
+                self._write("chat", (what, value), False)
+            else:
+                self.audit.expect_changes()
+                (CLUSTER_FAULTS | CONTROL_FAULTS)[what](world, value)
+            self._pause("130 s")
 
     def _add_bystanders(self, cluster):
         """Another installation has an endpoint of the same name."""
@@ -152,17 +168,20 @@ class Fleet(RuleBasedStateMachine):
     def disturb_the_control_plane(self, fault, number):
         CONTROL_FAULTS[fault](self.world, number)
 
-    @rule(what=st.sampled_from(["back up", "lose", "restore", "lose", "delete a row"]), number=numbers, pause=pauses)
+    @rule(what=st.sampled_from(TABLE_FAULTS), number=numbers, pause=pauses)
     def disturb_the_tables(self, what, number, pause):
-        world = self.world
+        world, endpoint = self.world, self.world.endpoint(NAMES[number % 2])
         if what == "back up":
             self.backups.append(world.state.backup())
         elif what == "lose":
             world.lose_table()
         elif what == "restore":
             world.restore_table(self.backups[number % len(self.backups)])
-        elif (endpoint := world.endpoint(NAMES[number % 2])).item:
+        elif what == "delete a row" and endpoint.item:
             endpoint.delete_row()
+        elif endpoint.item and endpoint.name not in world.removed_rows:
+            # With an old REMOVE still in the stream, a missing row would rightly count as deleted.
+            endpoint.lose_row()
         self._pause(pause)
 
     @rule(seconds=st.sampled_from([130, 900]))
@@ -173,7 +192,6 @@ class Fleet(RuleBasedStateMachine):
         # Hypothesis calls this also while a rule's failure is on its way up.
         if self.world is not None and sys.exception() is self._handled:
             self._note_depth()
-            self._heal()
             self._converge()
             promises.quiet_costs_nothing(self.world)
             self._delete_everything()
@@ -206,14 +224,19 @@ class Fleet(RuleBasedStateMachine):
     def _converge(self):
         """An endpoint that is not simply healthy gets a last good item. Whatever then waits for a person is let go."""
         world, audit = self.world, self.audit
-        changed = [endpoint for name, endpoint in world.endpoints.items() if not audit.is_settled(endpoint)]
+        changed = [
+            endpoint
+            for name, endpoint in world.endpoints.items()
+            if not (audit.pasts[name].undisturbed and endpoint.item and endpoint.phase != "holding")
+        ]
+        self._heal()
         for endpoint in changed:
             item = self.items[endpoint.name]
             regions = item.get("target_regions", [US])
             last = base_item(image=LAST, gpu_count=item["spec"].get("gpu_count", 1))
             last["rollout"] |= {"waves": [regions], "steps": [step(100)]}
             endpoint.put(last | {"target_regions": regions})
-        self._run_until(lambda endpoint: endpoint.state == "HEALTHY")
+        self._run_until(lambda one: (one.state, one.status.get("request_id")) == ("HEALTHY", one.item["request_id"]))
         world.run_until(lambda: world.caught_up and all(map(audit.is_settled, world.endpoints.values())), 1800)
         for endpoint in changed:
             assert endpoint.item["desired_state"] == "running"
@@ -249,13 +272,13 @@ class Fleet(RuleBasedStateMachine):
 @known_fault("the core has the faults that the stories name")
 def test_no_history_breaks_a_promise():
     options = settings(
-        max_examples=HISTORIES,
-        stateful_step_count=10,
+        max_examples=int(HISTORIES or QUICK_HISTORIES),
+        stateful_step_count=MOVES,
         derandomize=SEED is None,
         database=None,
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
-        phases=[Phase.generate] + [Phase.shrink] * (os.environ.get("INFERFLEET_SHRINK") != "0"),
+        phases=[Phase.generate] + [Phase.shrink] * bool(HISTORIES or SEED),
     )
     run_state_machine_as_test(Fleet if SEED is None else seed(int(SEED))(lambda: Fleet()), settings=options)

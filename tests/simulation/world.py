@@ -71,7 +71,7 @@ class World:
         self.suspended = set()
         """The kinds of task that are dropped, as if their function were down."""
         self.rounds_since_disturbed = 0
-        self._tasks, self._running, self._random, self._removed = {}, [], None, {}
+        self._tasks, self._running, self._random, self.removed_rows = {}, [], None, {}
         self._interruptions, self._events_to_lose, self._user_is_writing = [], 0, False
         self._sweep_at, self._swept_activity, self._poll_at = self.now, None, {}
         self.items, self.state = Table(["endpoint_name"], self._on_item), Table(["pk", "sk"], self._on_state)
@@ -179,7 +179,7 @@ class World:
     def repeat_events(self):
         """Every function gets an old event again, a deleted row's last one too."""
         for name in self.endpoints:
-            self.enqueue("removal" if name in self._removed else "converge", name)
+            self.enqueue("removal" if name in self.removed_rows else "converge", name)
             for region in self.clusters:
                 self.enqueue("reconcile", region, [name])
 
@@ -247,7 +247,7 @@ class World:
         if not self._user_is_writing:
             self.record(ItemWrite(before, after))
         if after is None:
-            self._removed[name] = before
+            self.removed_rows[name] = before
             self.enqueue("removal", name)
         elif self._user_is_writing:
             # The echo of a status write is left out for speed. `repeat_events` stands in for it.
@@ -345,7 +345,7 @@ class World:
         self.product.pin(payload)
 
     def _run_removal(self, name, _):
-        return self.product.converge(name, self._removed[name])
+        return self.product.converge(name, self.removed_rows[name])
 
     def _run_step(self, execution, _):
         return self.executions.call_step(execution)
