@@ -215,6 +215,8 @@ class Cluster:
 
     def apply(self, kind, namespace, name, wanted, seen):
         before = self.get(kind, namespace, name)
+        if before and not seen:
+            raise HttpError(409, "the object exists")
         if seen and (before is None or before["metadata"]["resourceVersion"] != seen["metadata"]["resourceVersion"]):
             raise HttpError(409, "the object has been modified")
         if kind in WORKLOADS and "refused" in image_of(wanted):
@@ -223,8 +225,9 @@ class Cluster:
         generation = metadata["generation"] + (not before or before.get("spec") != wanted.get("spec"))
         ours = {"uid": metadata["uid"], "generation": generation, "managedFields": _OWNED}
         after = wanted | {"metadata": wanted["metadata"] | ours, "status": before["status"] if before else {}}
-        self.world.record(Write(self.region, kind, before, self._store(kind, after)))
+        self.world.record(Write(self.region, kind, before, stored := self._store(kind, after)))
         self._wake()
+        return stored
 
     def delete(self, kind, namespace, name, seen):
         before = self.get(kind, namespace, name)

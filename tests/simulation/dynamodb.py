@@ -1,5 +1,6 @@
-"""An in-memory DynamoDB client. It stores values as they are given, so a binary one is opaque."""
+"""An in-memory DynamoDB client. It speaks wire JSON, as the product's client does."""
 
+import base64
 import functools
 import re
 from collections import Counter, defaultdict
@@ -21,7 +22,7 @@ def typed(value):
         case str():
             return {"S": value}
         case bytes():
-            return {"B": value}
+            return {"B": base64.b64encode(value).decode()}
         case dict():
             return {"M": {name: typed(part) for name, part in value.items()}}
         case list():
@@ -37,6 +38,8 @@ def plain(value):
         return [plain(part) for part in content]
     if kind == "N":
         return int(content) if content.lstrip("-").isdecimal() else float(content)
+    if kind == "B":
+        return base64.b64decode(content)
     return None if kind == "NULL" else content
 
 

@@ -11,31 +11,37 @@ from concurrent.futures import Future
 from types import SimpleNamespace
 from unittest import mock
 
+from aws_lambda_powertools.utilities.data_classes.dynamo_db_stream_event import DynamoDBRecord
 from botocore.exceptions import ClientError
 
-from inferfleet.adapters import records
-from inferfleet.adapters.cluster_state import ClusterState
-from inferfleet.adapters.control_state import ControlState, StaleError
-from inferfleet.adapters.items import Items
-from inferfleet.adapters.kube import ApiError
-from inferfleet.decide.analysis.clock import tick
-from inferfleet.decide.analysis.evidence import resume
-from inferfleet.decide.plan import StepCall
-from inferfleet.flows import operate, stocktake, streams
-from inferfleet.flows.background import Background
-from inferfleet.flows.cluster import ClusterSide
-from inferfleet.flows.converge import Control
-from inferfleet.flows.pin import pin
-from inferfleet.flows.reconcile import reconcile
-from inferfleet.flows.resync import resync
-from inferfleet.flows.survey import _Session, survey
-from inferfleet.model.catalogue import Catalogue
-from inferfleet.model.events import EventBatch
+from inferfleet.adapters.kubernetes.informer import Informer
+from inferfleet.adapters.kubernetes.kube import ApiError
+from inferfleet.adapters.store import records
+from inferfleet.adapters.store.cluster_state import ClusterState
+from inferfleet.adapters.store.control_state import ControlState
+from inferfleet.adapters.store.items import Items
+from inferfleet.decide.cluster.analysis.clock import tick
+from inferfleet.decide.cluster.analysis.evidence import resume
+from inferfleet.decide.control.signals import StepCall
+from inferfleet.decide.control.snapshot import StaleError
+from inferfleet.flows.cluster import inventory
+from inferfleet.flows.cluster.background import Background
+from inferfleet.flows.cluster.collectors import Collectors
+from inferfleet.flows.cluster.context import ClusterContext
+from inferfleet.flows.cluster.observer import Observer
+from inferfleet.flows.cluster.reconcile import reconcile
+from inferfleet.flows.cluster.survey import RECENT_SWEEPS, survey
+from inferfleet.flows.control import operate, streams
+from inferfleet.flows.control.converge import Control
+from inferfleet.flows.control.pin import pin
+from inferfleet.flows.control.resync import Resync
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.failure import Code, FailureError
-from inferfleet.model.resources import STOCKTAKE, Partition
-from inferfleet.model.settings import Settings
-from inferfleet.model.trial import Verdict
-from inferfleet.model.weights import PinRequest
+from inferfleet.model.resources import INVENTORY, Partition
+from inferfleet.model.state.analysis import Verdict
+from inferfleet.model.state.catalogue import Catalogue
+from inferfleet.model.state.events import EventBatch
+from inferfleet.model.state.pins import PinCall
 from inferfleet.weights.checksums import Checksum
 from inferfleet.weights.manifest import File, Manifest
 from tests.simulation.cluster import HttpError
@@ -71,8 +77,8 @@ def _log_error(message, error, **fields):
         _running.world.errors.append(error)
 
 
-def _catalogue(side, now):
-    cluster = _running.world.clusters[side.region]
+def _catalogue(context, now):
+    cluster = _running.world.clusters[context.region]
     prices = {f"g.{node.gpus}": cluster.price for node in cluster.nodes}
     return Catalogue(on_demand=prices, spot={name: price / 4 for name, price in prices.items()})
 
@@ -89,20 +95,22 @@ def simulated():
     clock = lambda: _running.world.now  # noqa: E731
     unchanged = lambda data, *_, **__: data  # noqa: E731
     fakes = {
-        "time": SimpleNamespace(time=clock, monotonic=clock, sleep=_nothing),
+        "time": SimpleNamespace(time=clock, monotonic=clock, thread_time=clock, sleep=_nothing),
         "ThreadPoolExecutor": _InlineExecutor,
         "logger": SimpleNamespace(info=_nothing, warning=_nothing, error=_nothing),
         "log_error": _log_error,
         "publish": _nothing,
-        "lzma": SimpleNamespace(compress=unchanged, decompress=unchanged, FORMAT_RAW=None),
+        "a2b_base64": str.encode,
+        "b2a_base64": unchanged,
+        "lzma": SimpleNamespace(compress=unchanged, decompress=unchanged, FORMAT_RAW=None, FILTER_LZMA2=None),
     }
     with contextlib.ExitStack() as patches:
         for name, module in list(sys.modules.items()):
             if name.startswith(("inferfleet.flows.", "inferfleet.adapters.")):
                 for attribute in fakes.keys() & vars(module).keys():
                     patches.enter_context(mock.patch.object(module, attribute, fakes[attribute]))
-        patches.enter_context(mock.patch.object(stocktake, "_catalogue", _catalogue))
-        patches.enter_context(mock.patch.object(stocktake, "_mirrored", lambda side: _mirrored(side.region)))
+        patches.enter_context(mock.patch.object(inventory, "_catalogue", _catalogue))
+        patches.enter_context(mock.patch.object(inventory, "_mirrored", lambda context: _mirrored(context.region)))
         patches.enter_context(mock.patch.object(Background, "latest", _latest_at_once))
         yield
 
@@ -139,11 +147,14 @@ class _Kube:
     def pages(self, kind, namespace, **options):
         yield {"items": self.list(kind, namespace, **options)[0], "metadata": {"resourceVersion": "1"}}
 
+    def each(self, kind, namespace, **options):
+        return iter(self.list(kind, namespace, **options)[0])
+
     def get(self, ref):
         return self._call("get", ref.kind.name, ref.namespace, ref.name)
 
     def apply(self, ref, wanted, live):
-        self._call("apply", ref.kind.name, ref.namespace, ref.name, wanted, live)
+        return self._call("apply", ref.kind.name, ref.namespace, ref.name, wanted, live)
 
     def delete(self, ref, live):
         self._call("delete", ref.kind.name, ref.namespace, ref.name, live)
@@ -152,25 +163,35 @@ class _Kube:
         return self._call("scrape", namespace, pod)
 
 
-class _Examiner:
+class _Analyzer:
     """Fails a canary whose image is called bad, and passes any other once it has been ready for its hold."""
 
-    def examine(self, trial, arms, previous, now):
-        before = resume(previous, trial, now)
+    def analyze(self, run, arms, previous, now):
+        before = resume(previous, run, now)
         if before.verdict.outcome == "failing":
             return before
-        pods = arms[trial.canary].pods if trial.canary in arms else []
+        pods = arms[run.canary].pods if run.canary in arms else []
         ready = [pod for pod in pods if {"type": "Ready", "status": "True"} in pod["status"]["conditions"]]
         bad = any("bad" in pod["spec"]["containers"][0]["image"] for pod in ready)
-        clock = tick(before.clock, trial, "good" if ready else "blind", now - (before.looked_at or now))
+        clock = tick(before.clock, run, "good" if ready else "blind", now - (before.looked_at or now))
         outcome, message = ("failing", "its error rate is too high") if bad else ("passing", "no worse than stable")
-        verdict = Verdict(trial=trial.id, outcome=outcome, message=message, held=None if bad else clock.held)
+        verdict = Verdict(run=run.id, outcome=outcome, message=message, held=None if bad else clock.held)
         return before.model_copy(update={"verdict": verdict, "clock": clock, "looked_at": now})
 
 
-class _OrderedSession(_Session):
-    def report(self, names, **options):
-        super().report(sorted(names), **options)
+class _Session(Observer):
+    """One survey's view of its cluster."""
+
+    def __init__(self, context):
+        self.informer = Informer(context.kube, context.sources, context.settings.installation)
+        self.collectors = Collectors(context, _Analyzer(), _nothing)
+        super().__init__(context, self.informer, self.collectors)
+
+    def _observe(self, names, **options):
+        return super()._observe(sorted(names), **options)
+
+    def _publish(self, names, *arguments, **options):
+        super()._publish(sorted(names), *arguments, **options)
 
 
 @functools.cache
@@ -191,22 +212,23 @@ class Product:
             state=ControlState(self._records),
             queues=SimpleNamespace(send=world.send),
             executions=world.executions,
-            start_pin=lambda event: world.enqueue("pin", json.dumps(event)),
+            start_pin=lambda call: world.enqueue("pin", call.model_dump_json()),
             clock=lambda: world.now,
         )
-        self._sides = {region: self._side(region) for region in world.clusters}
+        self._resync = Resync(self._control)
+        self._contexts = {region: self._context(region) for region in world.clusters}
         self.enter()
 
-    def _side(self, region):
+    def _context(self, region):
         world = self._world
 
         def post(names):
             world.enqueue("observe", region, names)
             return True
 
-        return ClusterSide(
+        return ClusterContext(
             settings=self._settings,
-            region=region,
+            cluster_id=region,
             kube=_Kube(world.clusters[region]),
             state=ClusterState(self._records, region),
             lease=SimpleNamespace(post=post, acquire=lambda holder: set(), release=_nothing),
@@ -231,7 +253,7 @@ class Product:
         """Routes the state table's stream as the control stack's filters do."""
         row = after or before
         partition, name = row["pk"]["S"], row["sk"]["S"]
-        if partition.startswith((Partition.OBSERVATION.of(), Partition.FAULT.of())):
+        if partition.startswith((Partition.OBSERVATION.of(), Partition.APPLY_FAILURE.of())):
             self._world.notify("converge", name)
         elif partition.startswith(Partition.EVENT.of()) and after:
             batch = records.unpack(EventBatch, after)
@@ -240,8 +262,10 @@ class Product:
 
     def converge(self, name, removed=None):
         """Handles a stream record, and says whether it needs no retry. `removed` is a deleted row's last image."""
-        change = {"Keys": {"endpoint_name": {"S": name}}, "SequenceNumber": "1", "OldImage": removed or {}}
-        record = {"eventName": "REMOVE" if removed else "MODIFY", "dynamodb": change}
+        if removed is None:
+            return not self._control.converge_all({name: None})
+        change = {"Keys": {"endpoint_name": {"S": name}}, "SequenceNumber": "1", "OldImage": removed}
+        record = DynamoDBRecord({"eventName": "REMOVE", "dynamodb": change})
         return not streams.on_item_changes(self._control, [record])["batchItemFailures"]
 
     def step(self, name, execution, token):
@@ -249,7 +273,7 @@ class Product:
 
     def resync(self):
         """Gives what the alarms are raised for."""
-        census = resync(self._control)
+        census = self._resync.run()
         return {name: getattr(census, name) for name in ("missing", "stale_clusters", "orphans", "failed")}
 
     def pin(self, payload):
@@ -258,9 +282,9 @@ class Product:
                 raise FailureError(Code(self._world.hub_failure), "the hub did not give it")
             return _manifest(source, self._world.hub_commit)
 
-        event, sources = json.loads(payload), lambda source: SimpleNamespace(pin=resolve)
+        call, sources = PinCall.model_validate_json(payload), lambda source: SimpleNamespace(pin=resolve)
         try:
-            pin(self._control, sources, event["endpoint"], PinRequest.model_validate(event["request"]))
+            pin(self._control, sources, call.endpoint, call.request)
         except Exception as error:
             _log_error("could not pin", error)
 
@@ -270,24 +294,27 @@ class Product:
     # A cluster's functions.
 
     def reconcile(self, region, names):
-        reconcile(self._sides[region], sorted(names))
+        reconcile(self._contexts[region], sorted(names))
 
     def survey(self, region, names=None):
         """Looks at these endpoints, or sweeps. It gives those that it would go on watching."""
-        side = self._sides[region]
-        session = self._sessions.pop(region, None) or _OrderedSession(side, _Examiner())
+        context = self._contexts[region]
+        silence = 0 if region in self._sessions else self._world.now - (context.state.heartbeat().at or 0)
+        unknown = silence > RECENT_SWEEPS * self._settings.timings.sweep_seconds
+        session = self._sessions.pop(region, None) or _Session(context)
         try:
             # The informer lists afresh in place of watching.
             session.informer.close()
-            session.measures.collect(STOCKTAKE)
-            if names is None:
-                session.sweep()
+            session.collectors.collect(INVENTORY)
+            if names is None or unknown:
+                session.sweep(heartbeat_first=unknown)
             else:
-                session.refresh(set(names))
-                session.report(names)
+                session.look_at(set(names), set(names))
+            if not session.moving:
+                session.flush()
         except FailureError:
             # The real entry point fails in the same way, and stores why in the heartbeat.
-            survey(side, _Examiner(), sweep=True, seconds_left=lambda: 900)
+            survey(context, _Analyzer(), sweep=True, seconds_left=lambda: 900)
             return set()
         if session.moving:
             self._sessions[region] = session
@@ -299,17 +326,20 @@ class Product:
     # What the CLI shows, and what only a release's own code can do to its records.
 
     def history(self, name):
-        return [entry.model_dump() for entry in self._control.state.endpoint(name).history]
+        return [entry.model_dump() for entry in self._control.state.endpoint(name).releases.history]
+
+    def plan(self, row):
+        return operate.preview_item(self._control, row)[0]
 
     def stored_revisions(self, name):
         return {sort for sort, _ in self._records.rows(Partition.REVISION.of(name))}
 
     def assigned_regions(self, name):
-        return [region for region in self._sides if self._records.get(Partition.ASSIGNMENT.of(region), name)]
+        return [region for region in self._contexts if self._records.get(Partition.ASSIGNMENT.of(region), name)]
 
     def add_unknown_field(self, region, name):
         """Rewrites an assignment as a newer control stack might have written it."""
         row = self._records.get(Partition.ASSIGNMENT.of(region), name)
         body = json.loads(row["body"]["B"])
         body["assignment"]["from_a_newer_release"] = True
-        self._world.state.store(row, row | {"body": {"B": json.dumps(body).encode()}})
+        self._world.state.store(row, row | {"body": {"B": json.dumps(body)}})

@@ -1,7 +1,5 @@
 """What most stories start from."""
 
-import pytest
-
 from tests.simulation.world import AP, EU, QUEUE_URL, US, World
 
 OLD, NEW, NEWER = "repo/good:1", "repo/good:2", "repo/good:3"
@@ -10,10 +8,6 @@ AUTO = {"metrics": [{"type": "ongoing_requests"}]}
 TO_ZERO = {"min_replicas": 0, "metrics": [{"type": "sqs_queue_length", "target": 1, "queue_url": QUEUE_URL}]}
 AT_ONCE = {"steps": [{"weight": 100, "hold_seconds": 0}], "bake_seconds": 0}
 MIXED = {"replicas": 4, "capacity_type": "mixed"}
-
-
-def known_fault(reason):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason)
 
 
 def item(regions=(US,), rollout=None, **spec):

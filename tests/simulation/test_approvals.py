@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.stories import NEW, OLD, TO_ZERO, change, command, known_fault, serving, waiting_at
+from tests.simulation.stories import NEW, OLD, TO_ZERO, change, command, serving, waiting_at
 from tests.simulation.world import EU, US
 
 TWO_STEPS = {"steps": [{"weight": 10}, {"weight": 50, "approve": True}]}
@@ -31,7 +31,6 @@ def test_a_rollout_goes_on_with_more_warm_pods_than_its_step_needs(cause):
     assert llm.phase == "awaiting_approval"
 
 
-@known_fault("it goes to 100% unapproved")
 @pytest.mark.parametrize("steps", [[{"weight": 50, "approve": True}], [{"weight": 10}, {"weight": 50}], []])
 def test_a_step_that_waits_for_approval_keeps_waiting_however_the_steps_are_edited(steps):
     world, llm = serving(rollout=TWO_STEPS, replicas=2)
@@ -41,7 +40,6 @@ def test_a_step_that_waits_for_approval_keeps_waiting_however_the_steps_are_edit
     assert (llm.phase, llm.share(US, NEW)) == ("awaiting_approval", 50)
 
 
-@known_fault("it goes to 100% unapproved")
 def test_an_image_that_is_written_while_the_only_replica_loads_still_waits_for_approval():
     world, llm = serving(rollout=waiting_at(10))
     world.clusters[US].load_seconds = 300
@@ -51,7 +49,6 @@ def test_an_image_that_is_written_while_the_only_replica_loads_still_waits_for_a
     assert (llm.phase, llm.share(US, NEW)) == ("awaiting_approval", 10)
 
 
-@known_fault("it goes to 100% unapproved")
 def test_stopping_and_starting_skips_no_approval():
     world, llm = serving(rollout=waiting_at(50), replicas=2)
     change(llm, image=NEW)
@@ -61,7 +58,6 @@ def test_stopping_and_starting_skips_no_approval():
     assert (llm.phase, llm.share(US, NEW)) == ("awaiting_approval", 50)
 
 
-@known_fault("it completes unapproved")
 def test_scaling_to_zero_skips_no_approval():
     world, llm = serving(rollout=waiting_at(50), autoscaling=TO_ZERO)
     world.run_until(lambda: not llm.pods(US))
@@ -69,7 +65,6 @@ def test_scaling_to_zero_skips_no_approval():
     assert llm.phase == "awaiting_approval"
 
 
-@known_fault("the previous good revision goes to 100% at once")
 def test_writing_the_previous_good_spec_skips_no_approval():
     world, llm = serving(replicas=2)
     change(llm, image=NEW)
@@ -79,7 +74,6 @@ def test_writing_the_previous_good_spec_skips_no_approval():
     assert (llm.phase, llm.share(US, OLD)) == ("awaiting_approval", 50)
 
 
-@known_fault("it goes to 100% at once, as the previous good revision")
 def test_a_revision_that_was_rolled_back_comes_back_by_an_ordinary_rollout():
     world, llm = serving(replicas=2)
     change(llm, image=NEW)

@@ -1,6 +1,6 @@
 """The autoscaler, where it meets rollouts and canaries."""
 
-from tests.simulation.stories import NEW, OLD, TO_ZERO, change, known_fault, sample, serving
+from tests.simulation.stories import NEW, OLD, TO_ZERO, change, sample, serving
 from tests.simulation.world import US
 
 
@@ -21,7 +21,6 @@ def test_turning_autoscaling_off_keeps_no_count_of_zero():
     assert llm.ready(US) == [OLD]
 
 
-@known_fault("the surge pod counts as load")
 def test_an_idle_rollout_does_not_raise_a_count_that_follows_memory():
     # Each pod uses 55% of its request, whatever the load.
     autoscaling = {"min_replicas": 2, "max_replicas": 4, "metrics": [{"type": "memory", "target": 60}]}
@@ -32,7 +31,6 @@ def test_an_idle_rollout_does_not_raise_a_count_that_follows_memory():
     assert llm.ready(US) == [NEW] * 2
 
 
-@known_fault("it stays HEALTHY at zero")
 def test_an_endpoint_at_zero_whose_queue_cannot_be_read_is_unhealthy_and_says_why():
     world, llm = serving(autoscaling=TO_ZERO)
     world.run_until(lambda: not llm.pods(US))

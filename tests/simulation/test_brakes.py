@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.stories import AT_ONCE, NEW, OLD, change, command, item, known_fault, serving, start, waiting_at
+from tests.simulation.stories import AT_ONCE, NEW, OLD, change, command, item, serving, start, waiting_at
 from tests.simulation.world import US, World
 
 ODD_VALUES = {
@@ -21,7 +21,6 @@ def test_a_retry_after_a_failed_rollback_ends_the_failure():
     assert (llm.state, llm.ready(US)) == ("HEALTHY", [NEW])
 
 
-@known_fault("a refused item's command is not read")
 @pytest.mark.parametrize(
     ("action", "accepted", "ready"),
     [
@@ -40,7 +39,6 @@ def test_while_the_spec_has_a_typo_only_the_brakes_are_obeyed(action, accepted, 
     assert (llm.phase == "paused") == (action == "pause")
 
 
-@known_fault("the item cannot be read")
 @pytest.mark.parametrize("state", ["stopped", "deleted"])
 @pytest.mark.parametrize("odd", ODD_VALUES)
 def test_an_item_with_an_odd_value_can_still_be_stopped_and_deleted(odd, state):
@@ -52,7 +50,6 @@ def test_an_item_with_an_odd_value_can_still_be_stopped_and_deleted(odd, state):
     assert (llm.pods(US), llm.item is None) == ([], state == "deleted")
 
 
-@known_fault("the last transaction has more than 100 actions")
 def test_an_endpoint_of_30_regions_and_20_pinned_revisions_can_be_deleted():
     regions = [US, *(f"eu-west-{number}" for number in range(1, 30))]
     gateways = [{"name": "inference", "namespace": "gateway", "controller": "alb"}]

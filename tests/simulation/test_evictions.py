@@ -1,6 +1,6 @@
 """Voluntary evictions: node drains and Karpenter's consolidation."""
 
-from tests.simulation.stories import NEW, OLD, change, known_fault, sample, serving, waiting_at
+from tests.simulation.stories import NEW, OLD, change, sample, serving, waiting_at
 from tests.simulation.world import US
 
 
@@ -18,7 +18,6 @@ def test_a_drain_takes_one_replica_at_a_time():
     assert min(ready) >= 2
 
 
-@known_fault("each Deployment has its own budget")
 def test_a_drain_in_the_middle_of_a_rollout_leaves_one_of_two_pods_serving():
     world, llm = serving(rollout=waiting_at(50), replicas=2)
     change(llm, image=NEW)
@@ -28,7 +27,6 @@ def test_a_drain_in_the_middle_of_a_rollout_leaves_one_of_two_pods_serving():
     assert len(llm.objects(US, "PodDisruptionBudget")) == 1
 
 
-@known_fault("it is evicted at once")
 def test_a_lone_replica_is_evicted_only_once_a_second_one_serves():
     world, llm = serving()
     ready = sample(world, lambda: len(llm.ready(US)))
@@ -37,7 +35,6 @@ def test_a_lone_replica_is_evicted_only_once_a_second_one_serves():
     assert (min(ready), llm.state, [pod.image for pod in llm.pods(US)]) == (1, "HEALTHY", [OLD])
 
 
-@known_fault("it is evicted at once")
 def test_a_lone_replica_that_is_loading_is_not_evicted_at_once_and_the_drain_still_ends():
     world, llm = serving()
     world.clusters[US].load_seconds = 600
@@ -48,7 +45,6 @@ def test_a_lone_replica_that_is_loading_is_not_evicted_at_once_and_the_drain_sti
     world.run_until(drained)
 
 
-@known_fault("it is evicted at once")
 def test_a_lone_replica_with_nowhere_to_go_holds_a_drain_off_for_a_bounded_time():
     world, llm = serving(rollout={"surge_wait_seconds": 120}, gpus=1, startup_timeout_seconds=300)
     drained = drain_its_nodes(llm)

@@ -1,6 +1,6 @@
 """Replicas that are groups of pods."""
 
-from tests.simulation.stories import CRASH, NEW, OLD, change, known_fault, sample, serving
+from tests.simulation.stories import CRASH, NEW, OLD, change, sample, serving
 from tests.simulation.world import US
 
 GANGS = {"replicas": 2, "gang": {"size": 2}}
@@ -13,7 +13,6 @@ def test_gangs_that_fill_the_cluster_roll_one_group_at_a_time():
     assert (llm.state, llm.ready(US), min(ready)) == ("HEALTHY", [NEW] * 2, 1)
 
 
-@known_fault("the healthy group is freed")
 def test_with_no_spare_gpu_the_sick_group_is_the_one_that_is_freed():
     world, llm = serving(gpus=4, **GANGS)
     world.clusters[US].sicken(next(pod for pod in llm.pods(US) if pod.index == 0))
@@ -23,7 +22,6 @@ def test_with_no_spare_gpu_the_sick_group_is_the_one_that_is_freed():
     assert (llm.ready(US), min(ready)) == ([NEW] * 2, 1)
 
 
-@known_fault("it waits for the startup deadline")
 def test_a_gang_that_crashes_fails_after_max_constructor_retry_count():
     world, llm = serving(max_constructor_retry_count=3, **GANGS)
     llm.set(image=CRASH)

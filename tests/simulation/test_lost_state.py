@@ -9,7 +9,6 @@ from tests.simulation.stories import (
     OLD,
     change,
     item,
-    known_fault,
     placed_item,
     priced_world,
     sample,
@@ -91,7 +90,6 @@ def test_a_row_that_is_merely_missing_keeps_serving_and_raises_an_alarm():
     assert (llm.item, llm.ready(US), world.alarms["missing"]) == (None, [OLD, OLD], ["llm"])
 
 
-@known_fault("the failed revision goes there at 100%")
 def test_after_a_rollback_a_new_region_gets_the_good_revision():
     world, llm = serving(replicas=2)
     change(llm, image=BAD)
@@ -102,7 +100,6 @@ def test_after_a_rollback_a_new_region_gets_the_good_revision():
     assert llm.ready_by_region() == {US: [OLD] * 2, EU: [OLD] * 2}
 
 
-@known_fault("the failed revision goes there at 100%, and the healthy region is torn down")
 def test_after_a_rollback_a_drain_moves_the_good_revision():
     world = priced_world()
     llm = start(world, placed_item())
@@ -114,7 +111,6 @@ def test_after_a_rollback_a_drain_moves_the_good_revision():
     assert llm.ready_by_region() == {EU: [OLD] * 2}
 
 
-@known_fault("whichever endpoint is decided first takes the path")
 def test_an_endpoint_keeps_its_path_from_one_that_was_refused_it():
     world = World()
     holder = start(world, item() | {"ingress_path": "/x"}, "second")
@@ -124,7 +120,6 @@ def test_an_endpoint_keeps_its_path_from_one_that_was_refused_it():
     assert (holder.state, refused.failure, refused.objects(US, "HTTPRoute")) == ("HEALTHY", "PATH_TAKEN", [])
 
 
-@known_fault("the count goes back to spec.replicas")
 def test_a_count_that_was_kept_from_autoscaling_is_adopted():
     world = World()
     world.clusters[US].demand["llm"] = 4
@@ -135,7 +130,6 @@ def test_a_count_that_was_kept_from_autoscaling_is_adopted():
     assert llm.ready(US) == llm.loads(US) == [OLD] * 4
 
 
-@known_fault("the old region serves for ever")
 @pytest.mark.parametrize("placed", [False, True])
 def test_a_move_between_regions_still_empties_the_old_one(placed):
     world = priced_world()
@@ -147,7 +141,6 @@ def test_a_move_between_regions_still_empties_the_old_one(placed):
     assert (llm.ready_by_region(), llm.objects(US)) == ({EU: [OLD] * 2}, [])
 
 
-@known_fault("the pods come back")
 def test_a_table_restored_to_before_a_deletion_starts_nothing():
     world, llm = serving()
     backup = world.state.backup()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.stories import BAD, NEW, OLD, change, item, known_fault, sample, serving, start, waiting_at
+from tests.simulation.stories import BAD, NEW, OLD, change, item, sample, serving, start, waiting_at
 from tests.simulation.world import US, World
 
 
@@ -41,7 +41,6 @@ def test_a_rollout_where_more_replicas_are_wanted_than_there_is_room_for(gpus, e
     assert (llm.ready(US), min(ready), llm.regions[US]["replicas_desired"]) == (ends, max(gpus - 1, 1), 6)
 
 
-@known_fault("only some of the scheduler's words count as a lack of room")
 def test_allow_downtime_frees_an_old_pod_that_holds_a_port_which_the_new_one_needs():
     world = World(gpus=2, node_gpus=2)
     world.clusters[US].host_port = True

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.simulation.stories import OLD, change, item, known_fault, placed_item, serving, start
+from tests.simulation.stories import OLD, change, item, placed_item, serving, start
 from tests.simulation.world import EU, US, World
 
 COMMIT, MOVED = "c" * 40, "d" * 40
@@ -66,7 +66,6 @@ def test_with_the_state_table_lost_a_source_that_has_moved_still_changes_nothing
     assert (llm.state, llm.loads(US), f"--revision {COMMIT}" in arguments(llm)) == ("HEALTHY", [OLD], True)
 
 
-@known_fault("the source is pinned anew, which is a rollout")
 def test_with_the_state_table_lost_a_source_that_was_left_unpinned_changes_no_pod():
     world = World()
     world.hub_failure = "WEIGHTS_TIMEOUT"

@@ -9,7 +9,6 @@ from tests.simulation.stories import (
     NEW,
     OLD,
     change,
-    known_fault,
     placed_item,
     priced_world,
     sample,
@@ -85,7 +84,6 @@ def test_a_revision_that_no_hardware_suits_fails_and_restarts_nothing():
     assert (llm.state, llm.loads(US)) == ("HEALTHY", [OLD] * 2)
 
 
-@known_fault("pods start in the region that it leaves")
 def test_a_stopped_endpoint_that_starts_with_other_allowed_regions_starts_nothing_in_the_old_one():
     world = priced_world()
     llm = start(world, placed_item({"allowed_regions": [US]}))

@@ -27,7 +27,6 @@ from tests.simulation.moves import (
     step,
 )
 from tests.simulation.proofs import ACTIVE_PHASES
-from tests.simulation.stories import known_fault
 from tests.simulation.world import AP, EU, US, World
 
 HISTORIES, SEED = os.environ.get("INFERFLEET_HISTORIES"), os.environ.get("INFERFLEET_SEED")
@@ -269,7 +268,6 @@ class Fleet(RuleBasedStateMachine):
             assert not world.product.stored_revisions(name)
 
 
-@known_fault("the core has the faults that the stories name")
 def test_no_history_breaks_a_promise():
     options = settings(
         max_examples=int(HISTORIES or QUICK_HISTORIES),

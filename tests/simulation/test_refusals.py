@@ -2,11 +2,10 @@
 
 import pytest
 
-from tests.simulation.stories import item, known_fault, serving, start
+from tests.simulation.stories import item, serving, start
 from tests.simulation.world import US, World
 
 
-@known_fault("the field is dropped, and the assignment is reported as applied")
 def test_a_cluster_stack_refuses_an_assignment_with_a_field_that_it_does_not_know():
     world, llm = serving()
     llm.set(replicas=2)
@@ -17,7 +16,6 @@ def test_a_cluster_stack_refuses_an_assignment_with_a_field_that_it_does_not_kno
     assert "upgrade" in llm.regions[US]["error"].lower()
 
 
-@known_fault("the variable gets both value and valueFrom")
 def test_a_patch_that_gives_a_preset_variable_a_value_from_wins_or_is_refused():
     variable = {"name": "VLLM_HTTP_TIMEOUT_KEEP_ALIVE", "valueFrom": {"secretKeyRef": {"name": "hf", "key": "token"}}}
     patch = {"spec": {"containers": [{"name": "server", "env": [variable]}]}}
@@ -25,7 +23,6 @@ def test_a_patch_that_gives_a_preset_variable_a_value_from_wins_or_is_refused():
     assert llm.failure == "INVALID_CONFIG" or variable in llm.pods(US)[0].spec["containers"][0]["env"]
 
 
-@known_fault("it is accepted, and only a real API server refuses it")
 @pytest.mark.parametrize("resource", ["cpu", "memory"])
 def test_a_patch_that_leaves_requests_above_limits_is_refused(resource):
     resources = {"requests": {resource: "8"}, "limits": {resource: "4"}}

@@ -13,7 +13,6 @@ from tests.simulation.stories import (
     REFUSED,
     change,
     item,
-    known_fault,
     sample,
     serving,
     start,
@@ -112,7 +111,6 @@ def test_a_workload_that_the_cluster_refuses_blocks_no_later_revision(first):
     assert (llm.state, llm.ready(US)) == ("HEALTHY", [NEW] * 2)
 
 
-@known_fault("the rollout goes to 100%")
 @pytest.mark.parametrize("action", ["resume", "promote"])
 def test_a_rollout_pauses_before_it_changes_the_only_region_that_serves(action):
     world, llm = serving([US, EU])

@@ -1,6 +1,6 @@
 """`capacity_type: mixed`, where it meets placement and rollouts."""
 
-from tests.simulation.stories import MIXED, NEW, OLD, known_fault, placed_item, priced_world, sample, serving, start
+from tests.simulation.stories import MIXED, NEW, OLD, placed_item, priced_world, sample, serving, start
 from tests.simulation.world import US
 
 
@@ -32,7 +32,6 @@ def test_a_mixed_rollout_completes_when_on_demand_is_full():
     assert llm.ready_by_region() == {US: [NEW] * 4}
 
 
-@known_fault("it stays at 50/50 for ever")
 def test_a_good_image_replaces_a_mixed_revision_whose_on_demand_pod_is_in_a_crash_loop():
     world, llm = serving(spot=4, replicas=2, capacity_type="mixed")
     world.clusters[US].crash(next(pod for pod in llm.pods(US) if pod.node.capacity_type == "on-demand"))

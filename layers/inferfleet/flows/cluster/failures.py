@@ -10,7 +10,7 @@ from inferfleet.model.state.observation import ApplyFailure
 
 
 def outdated(context: ClusterContext, error: NewerRecordError) -> ApplyFailure:
-    message = f"{error}; deploy the stack {context.settings.stack(context.cluster_id)}"
+    message = f"{error}; upgrade the stack {context.settings.stack(context.cluster_id)}"
     return ApplyFailure(generation=None, failure=failure(Code.STACK_OUTDATED, message))
 
 

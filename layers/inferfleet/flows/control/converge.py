@@ -107,9 +107,9 @@ class Control:
     def converge_all(self, signals: Mapping[str, Signal]) -> dict[str, Exception]:
         """Returns what went wrong, by endpoint. One endpoint's trouble holds up no other."""
 
-        def attempt(name: str, reading: Reading | Exception) -> Exception | None:
+        def attempt(name: str) -> Exception | None:
             try:
-                if isinstance(reading, Exception):
+                if isinstance(reading := readings[name], Exception):
                     raise reading
                 self.converge(name, signals[name], reading)
             except Exception as error:
@@ -122,7 +122,7 @@ class Control:
         errors: dict[str, Exception | None] = {}
         with ThreadPoolExecutor(8) as pool:
             for readings in self._batches(list(signals)):
-                errors |= zip(readings, pool.map(attempt, readings, readings.values()), strict=True)
+                errors |= zip(readings, pool.map(attempt, readings), strict=True)
         return {name: error for name, error in errors.items() if error}
 
     def _batches(self, names: list[str]) -> Iterator[Mapping[str, Reading | Exception]]:
