@@ -15,7 +15,7 @@ from urllib3 import HTTPResponse
 
 from inferfleet.adapters.aws.clients import client
 from inferfleet.adapters.store.items import Items, Row, typed
-from inferfleet.adapters.store.records import Records, key, unpack
+from inferfleet.adapters.store.records import Records, key, pack, unpack
 from tests.unit import test_client
 from tests.unit.dashboard import conftest
 
@@ -64,6 +64,14 @@ def test_records_are_stored_as_the_first_release_stored_them(account, size):
     old = {"body": {"B": lzma.compress(note.model_dump_json().encode(), **FIRST_RELEASE)}}
     ordinary.put_item(TableName=records.table, Item=row | key("p", "old") | old)
     assert unpack(Note, records.get("p", "old")) == note
+
+
+def test_batches_are_written_and_read(account):
+    records, keys = account.records, [("p", "a"), ("p", "b")]
+    writes = [{"PutRequest": {"Item": pack(*one, Note(text=one[1]))}} for one in keys]
+    records.dynamodb.batch_write_item(RequestItems={records.table: writes})
+    rows = records.get_many([*keys, ("p", "absent")])
+    assert {one: unpack(Note, row).text for one, row in rows.items()} == {("p", "a"): "a", ("p", "b"): "b"}
 
 
 def test_pages_are_followed():

@@ -14,8 +14,9 @@ from inferfleet.model.base import Json
 
 
 def _set_structures_aside(params: Json, context: Json, **_: Any) -> None:
-    nested = [name for name, value in params.items() if isinstance(value, dict | list)]
-    context["structures"] = {name: params.pop(name) for name in nested}
+    """Each is left empty and not removed, because botocore looks into `RequestItems` to choose the endpoint."""
+    context["structures"] = {name: value for name, value in params.items() if isinstance(value, dict | list)}
+    params |= {name: type(value)() for name, value in context["structures"].items()}
 
 
 def _write_body(params: Json, context: Json, **_: Any) -> None:
