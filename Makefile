@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Most end-to-end tests wait, so three at once suit even two cores.
-PYTEST := $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# tests/conftest.py groups the tests and orders the groups.
+PYTEST := $(BIN)/pytest -q --dist loadgroup --no-loadscope-reorder
+# Most end-to-end tests wait, so four at once suit even two cores.
+WORKERS ?= 4
 READY := .venv/.ready
 
-.PHONY: install demo lint test test-slow bench docs lock
+.PHONY: install demo lint test test-fast test-slow bench docs lock
 
 install: $(READY)
 
@@ -24,10 +26,13 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 test: lint
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --numprocesses $(WORKERS) -m "not slow"
+
+test-fast: $(READY)
+	$(PYTEST) --numprocesses 2 -m "not slow and not browser" tests/unit $(wildcard tests/simulation)
 
 test-slow: $(READY)
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 3 -m slow
 
 bench: $(READY)
 	$(BIN)/python -m inferfleet_bench $(ONLY)

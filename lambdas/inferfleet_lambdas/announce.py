@@ -1,15 +1,16 @@
-"""Events were stored."""
+"""Sends the events that were stored in the state table to the event bus."""
 
 from functools import cache
 from typing import Any
 
 import boto3
+from aws_lambda_powertools.utilities.data_classes import DynamoDBStreamEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from inferfleet.adapters.aws.clients import client
 from inferfleet.flows.control.announce import announce
 from inferfleet.model.base import Json
-from inferfleet_lambdas.wiring import resources
+from inferfleet_lambdas.installation import resources
 
 
 @cache
@@ -18,4 +19,4 @@ def _events() -> Any:
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
-    return announce(_events(), resources(), event["Records"])
+    return announce(_events(), resources(), DynamoDBStreamEvent(event).records)

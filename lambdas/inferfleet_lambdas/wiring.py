@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 
 import boto3
 
@@ -20,14 +19,8 @@ from inferfleet.adapters.store.lease import Lease
 from inferfleet.adapters.store.records import Records
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.control.converge import Control
-from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.resources import SETTINGS_FILE, Resources
-
-
-@cache
-def resources() -> Resources:
-    return Resources(Settings.model_validate_json((Path(os.environ["LAMBDA_TASK_ROOT"]) / SETTINGS_FILE).read_bytes()))
+from inferfleet_lambdas.installation import resources
 
 
 def _starter(session: boto3.Session, region: str, handler: str) -> Callable[[Json], None]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from inferfleet.model.base import Json
 from inferfleet_bench import rig
-from inferfleet_sandbox import isolated
+from inferfleet_sandbox import isolated, namespace
 from inferfleet_sandbox.errors import SandboxError
 from inferfleet_sandbox.load import Answer, failures, load
 from inferfleet_sandbox.remote import Remote, until
@@ -120,11 +120,11 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if not os.environ.get("INFERFLEET_CRDS") or not isolated.available():
+    if not os.environ.get("INFERFLEET_CRDS") or not namespace.available():
         print("\nTraffic: skipped. It needs Linux namespaces, and the Gateway API schemas in INFERFLEET_CRDS.")
         sys.exit()
     try:
-        isolated.require()
+        namespace.require()
     except SandboxError:
         sys.exit(isolated.run([sys.executable, "-m", "inferfleet_bench.traffic", *sys.argv[1:]]))
     main()

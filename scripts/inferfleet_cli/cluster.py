@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def read_settings(path: Path) -> "Settings":
-    """From a `cdk.json`, or a file of the settings alone."""
+    """Reads the settings from a `cdk.json`, or from a file of the settings alone."""
     from pydantic import ValidationError
 
     from inferfleet.model.api.settings import Settings
@@ -51,12 +51,11 @@ def rbac(region: str | None, path: Path, count_gpus: bool) -> None:
     from inferfleet.decide.cluster.rbac import cluster_access
 
     settings = read_settings(path)
-    choices = [
-        cluster_access(settings, one, count_gpus=count_gpus) for one in settings.clusters if region in (None, one)
-    ]
+    chosen = [cluster for where, cluster in settings.cluster_in.items() if region in (None, where)]
+    choices = [cluster_access(settings, cluster, count_gpus=count_gpus) for cluster in chosen]
     if not choices or any(choice != choices[0] for choice in choices):
-        raise click.UsageError(f"choose a --region among {', '.join(settings.clusters)}")
-    # Through JSON, so that shared parts are written out and not as YAML aliases.
+        raise click.UsageError(f"choose a --region among {', '.join(settings.cluster_in)}")
+    # The round trip through JSON makes YAML write shared parts out, and not as aliases.
     click.echo(yaml.safe_dump_all(json.loads(json.dumps(choices[0])), sort_keys=False), nl=False)
 
 

@@ -30,7 +30,7 @@ class _EndpointName(click.types.StringParamType):
         thread = threading.Thread(target=look, daemon=True)
         thread.start()
         thread.join(PATIENCE_SECONDS)
-        # Anyone who writes items chooses these, and a shell would paste them into its command line unquoted.
+        # Anyone who writes items chooses these names, and a shell would paste them into its command line unquoted.
         harmless = [name for name in names if name.isascii() and name.replace("-", "").isalnum()]
         return [CompletionItem(name) for name in harmless if name.startswith(incomplete)]
 

@@ -20,7 +20,7 @@ from inferfleet.model.base import Json, plain_text
 
 SUFFIXES = (".json", ".yaml", ".yml")
 LARGEST_FILE = 32 << 20
-# DynamoDB's own limit on nesting, and more values than its largest item can hold.
+# The depth is DynamoDB's own limit, and the count is more values than its largest item can hold.
 DEEPEST, MOST_VALUES = 32, 200_000
 # In a pod, True, yes and 0644 mean what they do to kubectl, except where Kubernetes wants text.
 _KUBERNETES = re.compile(r"(^|\.)spec\.(pod_patch|template)\.")
@@ -44,7 +44,7 @@ class Document:
     lines: Lines
 
     def place(self, problem: str) -> str:
-        """`file:line` of a `field: cause` line's field, or of the nearest thing around it that was written."""
+        """Returns `file:line` for a `field: cause` problem. A field that was not written gets its parent's line."""
         field, lines = problem.partition(": ")[0], self.lines()
         while field and field not in lines:
             field = re.sub(r"(^|\.|\[)[^.\[]*$", "", field)
@@ -52,7 +52,7 @@ class Document:
 
 
 def _number(text: str) -> Decimal | str:
-    """A number only if it would be written back the same, so that 1.10 and 0755 stay as typed."""
+    """Returns a number only if it would be written back the same, so that 1.10 and 0755 stay as typed."""
     faithful = _STORABLE_NUMBER.fullmatch(text) and plain_text(Decimal(text)) == text
     return Decimal(text) if faithful else text
 
@@ -99,7 +99,7 @@ class _Reader:
                         raise self.refuse(part, "<< merges only maps")
                     merged = self.value(part, path, depth + 1) | merged
                 continue
-            # Indented with these, a field would pass for another system's attribute, and be ignored.
+            # A field indented with no-break spaces would pass for another system's attribute, and be ignored.
             if not key.style and "\xa0" in key.value:
                 raise self.refuse(key, _PASTED_SPACE)
             field = f"{path}.{key.value}".removeprefix(".")
@@ -125,7 +125,7 @@ def _syntax_error(source: str, error: yaml.YAMLError, as_json: ValueError) -> In
         comment = as_json.doc.startswith(("//", "/*"), as_json.pos)
         why = "it has no comments" if comment else as_json.msg
         return InferfleetError(f"{source}:{as_json.lineno}: not valid JSON: {why}")
-    # The parser may notice a line later.
+    # The parser may report a no-break space one line late, so the line before is searched too.
     for number, line in list(enumerate(text.splitlines(), 1))[max(mark.line - 1, 0) : mark.line + 1]:
         if re.search(r"^[ -]*\xa0|:\xa0", line):
             return InferfleetError(f"{source}:{number}: {_PASTED_SPACE}")
@@ -158,7 +158,7 @@ def _from_json(source: str, data: bytes) -> list[tuple[Any, Lines]]:
 
 
 def _untyped(source: str, written: Any) -> Iterator[Json]:
-    """Items, also from what the AWS CLI takes and prints."""
+    """Yields a document's items. It also reads the typed JSON that the AWS CLI takes and prints."""
     if not isinstance(written, dict):
         raise InferfleetError(f"{source}: an item must be a map with endpoint_name and spec")
     if KEY not in written and ("Item" in written or isinstance(written.get("Items"), list)):
@@ -208,7 +208,7 @@ def read(paths: Iterable[str]) -> list[Document]:
 
 
 def valid_items(paths: Iterable[str]) -> list[Json]:
-    """All the items, or all their errors: nothing is written from a set of files that has one."""
+    """Returns all the items or raises all their errors, so that nothing is written if any file has one."""
     from inferfleet.decide.render.admission import check
 
     documents, errors = read(paths), []

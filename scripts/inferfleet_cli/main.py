@@ -12,13 +12,13 @@ from inferfleet_cli import (
     cluster,
     completion,
     dashboard,
+    describe,
     endpoints,
     invoke,
     onboarding,
     operations,
     rollouts,
     sandbox,
-    seeing,
     weights,
 )
 
@@ -29,7 +29,7 @@ def cli() -> None:
 
 
 for module in (
-    *(onboarding, endpoints, changes, seeing, invoke, rollouts, operations),
+    *(onboarding, endpoints, changes, describe, invoke, rollouts, operations),
     *(capacity, weights, dashboard, cluster, sandbox, completion),
 ):
     for command in module.COMMANDS:
@@ -57,7 +57,7 @@ def _explained(error: Exception) -> str | None:
 
 
 def main() -> None:
-    # Imports make many objects and no garbage. At the default threshold, looking for some takes a fifth of a command.
+    # Imports make many objects and no garbage, so at the default threshold the collector wastes a fifth of a command.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:

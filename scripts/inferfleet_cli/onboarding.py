@@ -1,4 +1,4 @@
-"""Commands for getting in: settings, a checkup, and items from what already runs."""
+"""Commands for a new installation: draft its settings, check its clusters, and import what already runs."""
 
 import sys
 from pathlib import Path

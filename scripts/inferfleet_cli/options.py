@@ -64,7 +64,7 @@ files = click.option(
 
 
 def regions(text: str) -> Callable[[Command], Command]:
-    """Plural, because `--region` is the installation's home."""
+    """Makes the `--regions` option. Its name is plural because `--region` is the installation's home."""
 
     def split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
         return list(dict.fromkeys(" ".join(given).lower().replace(",", " ").split()))

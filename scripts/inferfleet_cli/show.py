@@ -29,7 +29,7 @@ def emit(output: str, value: Any, text: Callable[[], str]) -> None:
 
 
 def emit_each(output: str, values: Iterable[Any], line: Callable[[Any], str], endless: bool) -> None:
-    """What has no end cannot be one list, so it is a line or a document each."""
+    """Prints values as one list or, if they never end, as a line or a document each."""
     if output != "text" and not endless:
         emit(output, list(values), str)
         return

@@ -45,7 +45,7 @@ FAILURES = """\
 - `roll back`: it fails the revision at once."""
 
 EVENTS = """\
-Events go to the bus `inferfleet-<installation>` with the source `inferfleet`, at least once. Every `detail` has `installation`, \
+Events go to the bus `inferfleet-<installation>` with the source `inferfleet`, at least once. One that fails is retried for up to a day, and holds up its endpoint's later events meanwhile. Every `detail` has `installation`, \
 `endpoint`, `request_id` and an `event_id` that is the same for a repeat and sorts in the endpoint's order."""
 
 

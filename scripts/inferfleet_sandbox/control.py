@@ -28,8 +28,9 @@ def up(
 ) -> dict[str, Any]:
     """Start a sandbox that outlives the caller, and return the content of its `sandbox.json`.
 
-    `overrides` is merged into the settings: maps key by key, anything else whole. With `traefik` the real Traefik is
-    each cluster's gateway, which needs the network namespace that `inferfleet_sandbox.isolated` makes.
+    A region may have a suffix, as in `us-east-1-green`, which makes that its cluster's id. `overrides` is merged into
+    the settings: maps key by key, anything else whole. With `traefik` the real Traefik is each cluster's gateway, which
+    needs the network namespace that `inferfleet_sandbox.isolated` makes.
     """
     # These import pydantic and cryptography, which `down` and `fault` can do without.
     from inferfleet_sandbox.launch import launch
@@ -77,11 +78,11 @@ def fault(directory: Path, region: str, state: str) -> None:
     if region not in regions:
         raise SandboxError(f"the sandbox has no region {region!r}; it has {', '.join(regions)}")
     try:
-        with socket.socket(socket.AF_UNIX) as door:
-            door.settimeout(10)
-            door.connect(str(folder.socket(region, "fault")))
-            door.sendall(f"{state}\n".encode())
-            if not door.recv(16):
+        with socket.socket(socket.AF_UNIX) as proxy:
+            proxy.settimeout(10)
+            proxy.connect(str(folder.socket(region, "fault")))
+            proxy.sendall(f"{state}\n".encode())
+            if not proxy.recv(16):
                 raise ConnectionResetError("no answer")
     except OSError as error:
-        raise SandboxError(f"the sandbox does not answer ({error}); see {folder.log('door')}") from error
+        raise SandboxError(f"the sandbox does not answer ({error}); see {folder.log('eks_proxy')}") from error

@@ -1,59 +1,20 @@
-"""A network namespace in which pod addresses are local, so that a real gateway can dial them.
+"""`python -m inferfleet_sandbox.isolated COMMAND...` runs a command in a network namespace that suits Traefik."""
 
-`python -m inferfleet_sandbox.isolated COMMAND...` runs a command in one.
-"""
-
-import shutil
-import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from ipaddress import IPv4Network
 from pathlib import Path
 
+from inferfleet_sandbox import aws, namespace, programs
+from inferfleet_sandbox.control import DEFAULT_REGIONS
 from inferfleet_sandbox.errors import SandboxError
-
-POD_RANGE = IPv4Network("10.128.0.0/9")
-
-
-def command(argv: Sequence[str]) -> list[str]:
-    """`argv`, wrapped to run in a new namespace. There is no network inside, so call `prepare` first."""
-    # `ip` is often in a folder that is only on root's PATH.
-    ip = shutil.which("ip") or shutil.which("ip", path="/usr/sbin:/sbin") or "ip"
-    script = f'"$0" link set lo up && "$0" route add local {POD_RANGE} dev lo && exec "$@"'
-    # Inside, root's folders seem to be a stranger's, so the CDK cannot trust a cache under them and must do without.
-    uncached = ["env", "JSII_RUNTIME_PACKAGE_CACHE=disabled"]
-    return ["unshare", "--map-root-user", "--net", *uncached, "sh", "-c", script, ip, *argv]
-
-
-def available() -> bool:
-    """Whether this system lets an ordinary user make such a namespace."""
-    check = [sys.executable, "-c", "from inferfleet_sandbox.isolated import require; require()"]
-    try:
-        return subprocess.run(command(check), capture_output=True, check=False).returncode == 0
-    except FileNotFoundError:
-        return False
-
-
-def require() -> None:
-    how = "run the command through `python -m inferfleet_sandbox.isolated`"
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        raise SandboxError(f"Traefik dials pod addresses, so it runs only in a network namespace with just lo; {how}")
-    try:
-        socket.create_server((str(POD_RANGE[1]), 0)).close()
-    except OSError:
-        raise SandboxError(f"{POD_RANGE} is not routed to lo in this namespace; {how}") from None
+from inferfleet_sandbox.folder import Folder
+from inferfleet_sandbox.plan import draw_up
 
 
 def prepare() -> None:
     """Fetch all that a sandbox would otherwise download as it starts."""
-    # These import this module.
-    from inferfleet_sandbox import aws, programs
-    from inferfleet_sandbox.control import DEFAULT_REGIONS
-    from inferfleet_sandbox.folder import Folder
-    from inferfleet_sandbox.plan import draw_up
-
     programs.ensure()
     programs.traefik()
     with tempfile.TemporaryDirectory() as scratch:
@@ -63,10 +24,10 @@ def prepare() -> None:
 
 def run(argv: Sequence[str]) -> int:
     """Run a command in a new namespace, and return its exit status."""
-    if not available():
+    if not namespace.available():
         raise SandboxError("cannot make a network namespace: this needs Linux, unshare, ip and user namespaces")
     prepare()
-    with subprocess.Popen(command(argv)) as child:
+    with subprocess.Popen(namespace.command(argv)) as child:
         try:
             return child.wait()
         except KeyboardInterrupt:

@@ -40,7 +40,7 @@ def launch(plan: Plan, processes: Processes, progress: Callable[[str], None]) ->
         for region, site in plan.sites.items():
             start_program(f"{region}-apiserver", kubernetes.apiserver(binaries, plan, site))
             start_module(f"{region}-standins", "standins", region)
-        start_module("door", "door")
+        start_module("eks_proxy", "eks_proxy")
         for region, site in plan.sites.items():
             # Started any sooner, the garbage collector would not see the custom kinds for 30 s.
             processes.wait_until(folder.milestone(f"{region}-provisioned").exists, f"{region}-standins")
@@ -48,7 +48,7 @@ def launch(plan: Plan, processes: Processes, progress: Callable[[str], None]) ->
             start_program(f"{region}-scheduler", kubernetes.scheduler(binaries, site))
             if traefik:
                 start_program(f"{region}-traefik", kubernetes.traefik(traefik, site), KUBECONFIG=str(site.kubeconfig))
-        processes.wait_until(folder.milestone("door").exists, "door")
+        processes.wait_until(folder.milestone("eks_proxy").exists, "eks_proxy")
         processes.wait_until(partial(_listening, plan.aws_port), "aws")
         try:
             synthesized = assembly.result()
@@ -65,7 +65,8 @@ def launch(plan: Plan, processes: Processes, progress: Callable[[str], None]) ->
         "endpoints_table": Resources(settings).endpoints_table,
         "kubectl": str(binaries / "kubectl"),
         "clusters": {
-            region: {
+            site.id: {
+                "region": region,
                 "kubeconfig": str(site.kubeconfig),
                 "gateway_url": site.gateway_url,
                 "audit_log": str(site.audit_log),

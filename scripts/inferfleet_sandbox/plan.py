@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import secrets
 import socket
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,12 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from inferfleet.model.api.settings import Settings
-from inferfleet.model.base import Json, Region, problems
-from inferfleet_sandbox import isolated
+from inferfleet.model.base import REGION, Json, problems
+from inferfleet_sandbox import namespace
+from inferfleet_sandbox.aws.environment import ACCOUNT
 from inferfleet_sandbox.certificates import Certificates, issue
 from inferfleet_sandbox.errors import SandboxError
 from inferfleet_sandbox.folder import Folder
@@ -37,13 +39,14 @@ HANDLERS = ("reconcile", "survey")
 class ClusterDeployment(BaseModel):
     """One region's cluster."""
 
+    id: str
     region: str
     files: Path
     pod_range: IPv4Network
     certificates: Certificates
     admin_token: str
     api_port: int
-    door_port: int
+    proxy_port: int
     """Where inferfleet reaches the API, and where faults are made."""
     gateway_port: int
 
@@ -96,21 +99,23 @@ def draw_up(folder: Folder, regions: Sequence[str], gpus: int, overrides: Mappin
     if crds and not crds.is_dir():
         raise SandboxError(f"INFERFLEET_CRDS names {crds}, which is not a folder")
     if traefik:
-        isolated.require()
+        namespace.require()
         if not crds:
             raise SandboxError("Traefik needs the official Gateway API schemas; name their folder in INFERFLEET_CRDS")
+    pod_ranges = namespace.POD_RANGE.subnets(new_prefix=16)
     sites = {
         region: ClusterDeployment(
+            id=cluster,
             region=region,
             files=folder.clusters / region,
             pod_range=pod_range,
             certificates=issue(region),
             admin_token=secrets.token_hex(16),
             api_port=_reserve_port(),
-            door_port=_reserve_port(),
+            proxy_port=_reserve_port(),
             gateway_port=_reserve_port(),
         )
-        for region, pod_range in zip(_checked(regions), isolated.POD_RANGE.subnets(new_prefix=16), strict=False)
+        for (region, cluster), pod_range in zip(_ids_by_region(regions).items(), pod_ranges, strict=False)
     }
     return Plan(
         folder=folder,
@@ -126,22 +131,19 @@ def draw_up(folder: Folder, regions: Sequence[str], gpus: int, overrides: Mappin
     )
 
 
-def _checked(regions: Sequence[str]) -> list[str]:
-    names: list[str] = []
-    for region in regions:
-        try:
-            names.append(TypeAdapter(Region).validate_python(region))
-        except ValidationError as invalid:
-            raise SandboxError(f"region {region!r} {problems(invalid)[0]}") from None
-    if not names or len(set(names)) < len(names):
+def _ids_by_region(names: Sequence[str]) -> dict[str, str]:
+    """A cluster's id is its region, with or without a suffix: us-east-1 or us-east-1-green."""
+    ids = {}
+    for name in names:
+        if not (found := re.fullmatch(rf"(?P<region>{REGION})(-[-a-z0-9]+)?", name.strip().lower())):
+            raise SandboxError(f"region {name!r} must be an AWS region, such as us-east-1")
+        ids[found["region"]] = found[0]
+    if not ids or len(ids) < len(names):
         raise SandboxError("name at least one region, and each region once")
-    return names
+    return ids
 
 
 def _settings(sites: Mapping[str, ClusterDeployment], overrides: Mapping[str, Any]) -> Settings:
-    # The stand-ins read a plan too, and should not pay for importing boto3.
-    from inferfleet_sandbox.aws import ACCOUNT
-
     defaults = {
         "installation": "sandbox",
         "account": ACCOUNT,
@@ -149,12 +151,13 @@ def _settings(sites: Mapping[str, ClusterDeployment], overrides: Mapping[str, An
         "allowed_namespaces": ["gco-inference", "team-b"],
         "allowed_service_accounts": ["model-reader"],
         "clusters": {
-            region: {
-                "name": f"sandbox-{region}",
+            site.id: {
+                "name": f"sandbox-{site.id}",
+                **({} if site.id == region else {"region": region}),
                 "model_claim": "models",
                 "access_entry": False,
                 "prices": _prices(index),
-                "endpoint": f"https://{LOOPBACK}:{site.door_port}",
+                "endpoint": f"https://{LOOPBACK}:{site.proxy_port}",
                 "certificate_authority": base64.b64encode(site.certificates.authority.encode()).decode(),
                 "gateways": [{"name": "inference", "namespace": "gateway", "controller": "generic"}],
             }
@@ -176,14 +179,15 @@ def _settings(sites: Mapping[str, ClusterDeployment], overrides: Mapping[str, An
         },
     }
     try:
-        written = Settings.model_validate(_merged(defaults, overrides)).model_dump()
+        settings = Settings.model_validate(_merged(defaults, overrides))
     except ValidationError as invalid:
         raise SandboxError("invalid settings: " + "; ".join(problems(invalid))) from None
-    if written["clusters"].keys() != sites.keys():
-        raise SandboxError(f"the settings' clusters must be the sandbox's regions: {', '.join(sites)}")
-    for region, cluster in written["clusters"].items():
-        for gateway in cluster["gateways"]:
-            gateway["url"] = gateway["url"] or sites[region].gateway_url
+    written, ids = settings.model_dump(), {region: site.id for region, site in sites.items()}
+    if settings.cluster_in != ids:
+        raise SandboxError(f"the settings' clusters must be the sandbox's regions: {', '.join(ids.values())}")
+    for site in sites.values():
+        for gateway in written["clusters"][site.id]["gateways"]:
+            gateway["url"] = gateway["url"] or site.gateway_url
     return Settings.model_validate(written)
 
 

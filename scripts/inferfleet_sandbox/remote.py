@@ -79,8 +79,9 @@ class Remote:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.described: Json = json.loads(Folder(directory).description.read_bytes())
-        self.regions = list(self.described["clusters"])
-        self.clusters = {region: Admin(Path(one["kubeconfig"])) for region, one in self.described["clusters"].items()}
+        self._by_region = {one.get("region", cluster): one for cluster, one in self.described["clusters"].items()}
+        self.regions = list(self._by_region)
+        self.clusters = {region: Admin(Path(one["kubeconfig"])) for region, one in self._by_region.items()}
         self.table = self.described["endpoints_table"]
         self.calls = CallLog(Folder(directory).aws)
         self._clients = Clients(self.described["env"])
@@ -119,10 +120,10 @@ class Remote:
         self.dynamodb.delete_item(TableName=self.table, Key={"endpoint_name": {"S": name}})
 
     def complete(self, region: str, path: str, body: Json | None = None, **options: Any) -> urllib3.BaseHTTPResponse:
-        url = f"{self.described['clusters'][region]['gateway_url']}{path}/v1/completions"
+        url = f"{self._by_region[region]['gateway_url']}{path}/v1/completions"
         return self._http.request("POST", url, json={"prompt": "Hello", "max_tokens": 2} | (body or {}), **options)
 
     def audit(self, region: str) -> list[Json]:
         """inferfleet's requests to a cluster so far."""
-        text = Path(self.described["clusters"][region]["audit_log"]).read_text()
+        text = Path(self._by_region[region]["audit_log"]).read_text()
         return [json.loads(line) for line in text.split("\n")[:-1]]

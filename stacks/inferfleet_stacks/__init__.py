@@ -21,7 +21,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, because importing the CDK starts Node.js, which bundling and reading settings do without."""
+    """Imports a name on first use, because the CDK starts Node.js, which bundling and reading settings do without."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

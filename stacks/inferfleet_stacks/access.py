@@ -29,12 +29,12 @@ def writer(resources: Resources) -> iam.PolicyStatement:
     return items(resources, *READS, *WRITES, "Scan", "BatchWriteItem", "ConditionCheckItem", "DescribeTable")
 
 
-def cluster_records(resources: Resources, region: str) -> list[iam.PolicyStatement]:
-    """One cluster's partitions of the state table, and nothing of any other's."""
+def cluster_records(resources: Resources, cluster: str) -> list[iam.PolicyStatement]:
+    """Grants access to one cluster's partitions of the state table, and to no other cluster's."""
 
     def scoped(actions: tuple[str, ...], partitions: tuple[Partition, ...]) -> iam.PolicyStatement:
         statement = state(resources, *actions)
-        keys = [partition.of(region) for partition in partitions]
+        keys = [partition.of(cluster) for partition in partitions]
         statement.add_condition("ForAllValues:StringEquals", {"dynamodb:LeadingKeys": keys})
         return statement
 
@@ -42,5 +42,5 @@ def cluster_records(resources: Resources, region: str) -> list[iam.PolicyStateme
 
 
 def roles_in(account: str, role_arns: list[str]) -> iam.PrincipalBase:
-    """IAM refuses a principal that does not exist yet, and forgets one that is re-created. A condition does neither."""
+    """Names the roles in a condition, since IAM refuses a principal not yet made, and drops a re-created one."""
     return iam.AccountPrincipal(account).with_conditions({"ArnEquals": {"aws:PrincipalArn": role_arns}})

@@ -21,7 +21,7 @@ class Alarms(Construct):
         super().__init__(scope, "Alarms")
         self._name = name
         stack = Stack.of(self)
-        # Not encrypted: CloudWatch cannot use the AWS managed key, and a key of our own costs more than the alarms.
+        # The topic is not encrypted: CloudWatch cannot use AWS's managed key, and our own costs more than the alarms.
         self.topic = sns.Topic(self, "Topic", topic_name=f"{name}-alarms", enforce_ssl=True)
         # Any topic policy replaces the default one, which is what let alarms publish.
         self.topic.add_to_resource_policy(

@@ -79,7 +79,7 @@ def build(settings: Settings, target: Target, directory: Path) -> Bundle:
 
 
 def pins() -> list[str]:
-    """The libraries and all that they need, at the versions installed here: the ones that the tests ran with."""
+    """Pins the libraries and their dependencies at the installed versions, which the tests ran with."""
     versions: dict[str, str] = {}
     pending = list(LIBRARIES)
     while pending:
@@ -108,7 +108,7 @@ def _libraries(target: Target, compiler: str | None) -> Path:
         _run(*UV, "pip", "install", "--quiet", "--link-mode", "copy", "--target", str(packages), *options, *wanted)
         _prune(packages)
         _pack(root, archive, compiler)
-        # Atomic, so two synths at once both see a whole file.
+        # The rename is atomic, so two synths at once both see a whole file.
         archive.replace(cached)
     return cached
 
@@ -117,14 +117,14 @@ def _prune(packages: Path) -> None:
     for service in packages.glob("boto*/data/*"):
         if service.is_dir() and service.name not in SERVICES:
             shutil.rmtree(service)
-    # Scripts name this machine's interpreter, and RECORD holds their hashes.
+    # Scripts name the local interpreter and RECORD holds their hashes, so both would make builds differ.
     shutil.rmtree(packages / "bin", ignore_errors=True)
     for record in packages.glob("*.dist-info/RECORD"):
         record.unlink()
 
 
 def _interpreter(target: Target) -> str | None:
-    """Bytecode suits any platform but only one Python version. Without that version there is none."""
+    """Finds a Python of the target's version to compile with. Without one, the bundle has no bytecode."""
     if target.python == HOST.python:
         return sys.executable
     found = subprocess.run([*UV, "python", "find", "--system", f"cpython{target.python}"], capture_output=True)
@@ -138,7 +138,7 @@ def _copy_package(name: str, parent: Path) -> None:
 
 def _pack(root: Path, archive: Path, compiler: str | None) -> None:
     if compiler:
-        # Unchecked, because a zip keeps no exact times and Lambda's folders are read-only.
+        # Python must trust the bytecode, because a zip keeps no exact times and Lambda's folders are read-only.
         _run(compiler, "-m", "compileall", "-q", "--invalidation-mode", "unchecked-hash", "-s", str(root), str(root))
     with zipfile.ZipFile(archive, "a") as out:
         for file in sorted(path for path in root.rglob("*") if path.is_file()):

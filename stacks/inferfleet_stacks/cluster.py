@@ -1,13 +1,12 @@
 """A cluster stack, in the cluster's region and account: its queue, and the two functions that reach its API."""
 
-import re
-
 from aws_cdk import Duration, Environment, Stack
 from aws_cdk import aws_eks as eks
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from inferfleet.model.api.settings import workspace_of
 from inferfleet.model.resources import Resources
 from inferfleet_stacks import access, triggers
 from inferfleet_stacks.alarms import LAG, PERIOD, Alarms
@@ -16,7 +15,7 @@ from inferfleet_stacks.handler import Handler, Package
 from inferfleet_stacks.weights import Weights
 
 RECONCILE_SECONDS = 60
-# AWS advises six timeouts, but a failed message holds up its endpoint for this long.
+# AWS advises six times the function's timeout. This is less, since a failed message holds up its endpoint so long.
 VISIBILITY = Duration.seconds(RECONCILE_SECONDS + 30)
 CATALOGUE_ACTIONS = [
     "ec2:DescribeInstanceTypeOfferings",
@@ -24,42 +23,38 @@ CATALOGUE_ACTIONS = [
     "ec2:DescribeSpotPriceHistory",
     "pricing:GetProducts",
 ]
-MANAGED_PROMETHEUS = re.compile(
-    r"https://aps-workspaces(?:-fips)?\.(?P<region>[-a-z0-9]+)\.(?:amazonaws\.com|api\.aws)"
-    r"/workspaces/(?P<workspace>ws-[-0-9a-f]+)(?:/.*)?"
-)
 
 
 class ClusterStack(Stack):
-    def __init__(self, scope: Construct, resources: Resources, bundle: Bundle, region: str) -> None:
+    def __init__(self, scope: Construct, resources: Resources, bundle: Bundle, cluster_id: str) -> None:
         settings = resources.settings
-        cluster = settings.clusters[region]
+        cluster = settings.clusters[cluster_id]
         super().__init__(
             scope,
-            f"{resources.prefix}-cluster-{region}",
-            env=Environment(account=settings.account_of(region), region=region),
+            settings.stack(cluster_id),
+            env=Environment(account=settings.account_of(cluster_id), region=settings.region_of(cluster_id)),
             description=f"inferfleet: the queue and the functions for the EKS cluster {cluster.name}",
         )
-        self._resources = resources
-        self._away = settings.account_of(region) != settings.account
+        self._resources, self._cluster_id = resources, cluster_id
+        self._away = settings.account_of(cluster_id) != settings.account
         alarms = Alarms(self, f"{resources.prefix}-cluster")
         queue = self._queue(alarms)
 
         # reconcile wakes survey, which enqueues what lags. Lambda would cut that loop after 16 turns.
-        package = Package.of(self, resources, bundle, cluster.vpc)
+        package = Package.of(self, resources, bundle, cluster_id)
         reconcile = Handler(self, "reconcile", package, seconds=RECONCILE_SECONDS, memory=1024, loops=True)
         survey = Handler(self, "survey", package, seconds=900, memory=512, loops=True)
 
         for handler in (reconcile, survey):
             self._let_reach_state(handler)
             self._let_reach_cluster(handler)
-            # survey calls its own successor. By name, since its policy cannot refer to the function that needs it.
-            handler.allow(["lambda:InvokeFunction"], [resources.function_arn(survey.name, region)])
+            # survey invokes itself. The ARN is built from its name, since a reference would be circular.
+            handler.allow(["lambda:InvokeFunction"], [resources.function_arn(survey.name, cluster_id)])
         queue.grant_consume_messages(reconcile.role)
         survey.allow(["sqs:SendMessage"], [queue.queue_arn])
         self._let_read_metrics(survey)
-        Weights(self, resources)
-        if mirror := resources.mirror(region):
+        Weights(self, resources, cluster_id)
+        if mirror := resources.mirror(cluster_id):
             survey.allow(["s3:ListBucket"], [f"arn:{resources.partition}:s3:::{mirror}"])
 
         reconcile.function.add_event_source_mapping(
@@ -88,8 +83,7 @@ class ClusterStack(Stack):
             above=LAG.to_seconds(),
         )
         if self._away:
-            home = resources.settings.home_region
-            senders = [resources.arn("iam", f"role/{resources.cluster_role(home, name)}") for name in access.CONVERGING]
+            senders = [resources.arn("iam", f"role/{resources.control_role(name)}") for name in access.CONVERGING]
             queue.add_to_resource_policy(
                 iam.PolicyStatement(
                     principals=[access.roles_in(resources.settings.account, senders)],
@@ -102,15 +96,15 @@ class ClusterStack(Stack):
     def _let_reach_state(self, handler: Handler) -> None:
         resources = self._resources
         if self._away:
-            handler.allow(["sts:AssumeRole"], [resources.arn("iam", f"role/{resources.home_role(self.region)}")])
+            handler.allow(["sts:AssumeRole"], [resources.arn("iam", f"role/{resources.home_role(self._cluster_id)}")])
         else:
-            handler.grant(*access.cluster_records(resources, self.region))
+            handler.grant(*access.cluster_records(resources, self._cluster_id))
 
     def _let_reach_cluster(self, handler: Handler) -> None:
         resources = self._resources
-        cluster = resources.settings.clusters[self.region]
+        cluster = resources.settings.clusters[self._cluster_id]
         if not cluster.endpoint:
-            handler.allow(["eks:DescribeCluster"], [resources.arn("eks", f"cluster/{cluster.name}", self.region)])
+            handler.allow(["eks:DescribeCluster"], [resources.arn("eks", f"cluster/{cluster.name}", self._cluster_id)])
         if cluster.access_entry:
             eks.CfnAccessEntry(
                 handler,
@@ -130,14 +124,14 @@ class ClusterStack(Stack):
         for prefix in settings.allowed_alarm_prefixes:
             survey.allow_matching(
                 ["cloudwatch:DescribeAlarms"],
-                resources.arn("cloudwatch", f"alarm:{prefix}*", self.region),
+                resources.arn("cloudwatch", f"alarm:{prefix}*", self._cluster_id),
                 "The settings allow alarms by prefix.",
             )
-        # A workspace's URL does not name its account.
+        # A workspace's URL does not name its account, so both the cluster's account and the home account are granted.
         workspaces = {
-            f"arn:{resources.partition}:aps:{found['region']}:{account}:workspace/{found['workspace']}"
+            f"arn:{resources.partition}:aps:{found.region}:{account}:workspace/{found.id}"
             for url in settings.allowed_prometheus_urls
-            if (found := MANAGED_PROMETHEUS.fullmatch(url))
+            if (found := workspace_of(url)) and found.id
             for account in (self.account, settings.account)
         }
         if workspaces:

@@ -13,7 +13,7 @@ from inferfleet_stacks import access
 
 
 class Connection(Construct):
-    """It goes by names alone, so the installation may be in this app or in another."""
+    """This construct refers to resources only by name, so the installation may be in this app or in another."""
 
     def __init__(self, scope: Construct, id: str, settings: Settings) -> None:
         super().__init__(scope, id)
@@ -21,7 +21,7 @@ class Connection(Construct):
         self.table_name = self._resources.endpoints_table
 
     def grant_write(self, grantee: iam.IGrantable) -> None:
-        """Lets it read and write items."""
+        """Lets the grantee read and write items."""
         grantee.grant_principal.add_to_principal_policy(access.writer(self._resources))
 
     def on_event(self, id: str, *types: str, detail: Json | None = None) -> events.Rule:

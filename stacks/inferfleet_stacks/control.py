@@ -28,7 +28,7 @@ class ControlStack(Stack):
         settings = resources.settings
         super().__init__(
             scope,
-            f"{resources.prefix}-control-{settings.home_region}",
+            settings.stack(),
             env=Environment(account=settings.account, region=settings.home_region),
             description="inferfleet: the tables, the control functions and the rollout state machine",
         )
@@ -47,10 +47,10 @@ class ControlStack(Stack):
         announce = Handler(self, "announce", package, seconds=30, memory=256)
         rollout = Rollout(self, resources, step)
 
-        queues = [resources.arn("sqs", resources.queue, region) for region in settings.clusters]
+        queues = [resources.arn("sqs", resources.queue, cluster) for cluster in settings.clusters]
         for handler in (intake, observe, resync, step, operate, pin):
             handler.grant(
-                # Never PutItem: it would overwrite what the item's writer wrote.
+                # PutItem is never granted, because it would overwrite what the item's writer wrote.
                 access.items(resources, "GetItem", "UpdateItem", "DeleteItem"),
                 access.state(resources, *access.READS, *access.WRITES, "ConditionCheckItem"),
             )
@@ -65,7 +65,8 @@ class ControlStack(Stack):
 
         triggers.on_stream(intake, tables.endpoints_stream, alarms)
         triggers.on_stream(observe, tables.state_stream, alarms, _keys_in(Partition.OBSERVATION, Partition.FAULT))
-        triggers.on_stream(announce, tables.state_stream, alarms, {"eventName": ["INSERT"]} | _keys_in(Partition.EVENT))
+        new_events = {"eventName": ["INSERT"]} | _keys_in(Partition.EVENT)
+        triggers.on_stream(announce, tables.state_stream, alarms, new_events, lossless=True)
         triggers.on_call(pin, alarms)
         triggers.on_schedule(resync, settings.timings, {}, alarms)
         died = events.EventPattern(
@@ -78,9 +79,9 @@ class ControlStack(Stack):
         self._watch_fleet(alarms)
         add_dashboard(self, resources)
         self._export_policies(operate)
-        for region in settings.clusters:
-            if settings.account_of(region) != settings.account:
-                self._admit_cluster(region)
+        for cluster in settings.clusters:
+            if settings.account_of(cluster) != settings.account:
+                self._admit_cluster(cluster)
         CfnOutput(self, "EndpointsTable", value=resources.endpoints_table, description="Write items here.")
         CfnOutput(self, "EventBus", value=bus.event_bus_arn, description="State changes are announced here.")
 
@@ -135,16 +136,16 @@ class ControlStack(Stack):
         policy.add_statements(*bucket_access(policy, self._resources, sources), *key_access(self._resources))
         acknowledge(policy, "IAM5[Resource::*]", "The CLI finds the table by ListTables, which takes no resource.")
 
-    def _admit_cluster(self, region: str) -> None:
+    def _admit_cluster(self, cluster: str) -> None:
         resources = self._resources
         callers = [
-            resources.arn("iam", f"role/{resources.cluster_role(region, handler)}", region)
+            resources.arn("iam", f"role/{resources.cluster_role(cluster, handler)}", cluster)
             for handler in access.CLUSTER_HANDLERS
         ]
         iam.Role(
             self,
-            f"Home-{region}",
-            role_name=resources.home_role(region),
-            assumed_by=access.roles_in(resources.settings.account_of(region), callers),
-            inline_policies={"records": iam.PolicyDocument(statements=access.cluster_records(resources, region))},
+            f"Home-{cluster}",
+            role_name=resources.home_role(cluster),
+            assumed_by=access.roles_in(resources.settings.account_of(cluster), callers),
+            inline_policies={"records": iam.PolicyDocument(statements=access.cluster_records(resources, cluster))},
         )

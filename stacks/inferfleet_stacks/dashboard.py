@@ -21,7 +21,9 @@ def fleet_metric(resources: Resources, metric: Metric, statistic: str, minutes: 
 def add_dashboard(scope: Construct, resources: Resources) -> None:
     settings = resources.settings
     # Another account's metrics show only where the accounts are linked for monitoring.
-    regions = [region for region in settings.clusters if settings.account_of(region) == settings.account]
+    regions = [
+        region for region, cluster in settings.cluster_in.items() if settings.account_of(cluster) == settings.account
+    ]
 
     def ours(statistic: str, *metrics: Metric) -> list[cloudwatch.Metric]:
         return [fleet_metric(resources, metric, statistic) for metric in metrics]

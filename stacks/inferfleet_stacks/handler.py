@@ -32,10 +32,11 @@ class Package:
     resources: Resources
     code: lambda_.Code
     layer: lambda_.ILayerVersion
-    vpc: Vpc | None
+    cluster: str | None
+    """The id of the stack's cluster, or None in the control stack."""
 
     @classmethod
-    def of(cls, stack: Stack, resources: Resources, bundle: Bundle, vpc: Vpc | None = None) -> "Package":
+    def of(cls, stack: Stack, resources: Resources, bundle: Bundle, cluster: str | None = None) -> "Package":
         layer = lambda_.LayerVersion(
             stack,
             "Library",
@@ -44,7 +45,7 @@ class Package:
             compatible_runtimes=[RUNTIME],
             compatible_architectures=[lambda_.Architecture.ARM_64],
         )
-        return cls(resources, lambda_.Code.from_asset(str(bundle.code)), layer, vpc)
+        return cls(resources, lambda_.Code.from_asset(str(bundle.code)), layer, cluster)
 
 
 class Handler(Construct):
@@ -53,11 +54,12 @@ class Handler(Construct):
     ) -> None:
         super().__init__(scope, name)
         self.name = name
-        function_name = package.resources.function(name)
+        resources, cluster = package.resources, package.cluster
+        function_name = resources.function(name)
         self.role = iam.Role(
             self,
             "Role",
-            role_name=package.resources.cluster_role(Stack.of(self).region, name),
+            role_name=resources.cluster_role(cluster, name) if cluster else resources.control_role(name),
             assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"),
         )
         log_group = logs.LogGroup(
@@ -65,7 +67,7 @@ class Handler(Construct):
             "Logs",
             log_group_name=f"/aws/lambda/{function_name}",
             retention=logs.RetentionDays.ONE_MONTH,
-            # A retained group's name would block a reinstall.
+            # The group is deleted with the stack, because its name would block a reinstall.
             removal_policy=RemovalPolicy.DESTROY,
         )
         self.allow(["logs:CreateLogStream", "logs:PutLogEvents"], [log_group.log_group_arn])
@@ -90,8 +92,8 @@ class Handler(Construct):
             },
         )
         acknowledge(self.function, "L1", "The layer holds compiled wheels for exactly this Python version.")
-        if package.vpc:
-            self._join(package.vpc)
+        if cluster and (vpc := resources.settings.clusters[cluster].vpc):
+            self._join(vpc)
 
     def allow(self, actions: Sequence[str], resources: Sequence[str]) -> None:
         self.grant(iam.PolicyStatement(actions=actions, resources=resources))

@@ -16,4 +16,4 @@ def add_stacks(app: Stage, settings: Settings, target: Target = LAMBDA) -> list[
     resources = Resources(settings)
     bundle = build(settings, target, Path(app.outdir, f"bundle.{settings.installation}"))
     control = ControlStack(app, resources, bundle)
-    return [control, *(ClusterStack(app, resources, bundle, region) for region in settings.clusters)]
+    return [control, *(ClusterStack(app, resources, bundle, cluster) for cluster in settings.clusters)]

@@ -12,7 +12,8 @@ from inferfleet.model.resources import Resources
 from inferfleet_stacks.handler import Handler
 from inferfleet_stacks.nag import acknowledge
 
-# Bounds the cost of a lost token. A week's wait is then 28 turns, far inside the history limit.
+# A task whose token is lost times out after six hours, and `step` is called again. A rollout that waits for a week
+# so repeats the task 28 times, which is far inside an execution's limit on history.
 TOKEN_TIMEOUT = Duration.hours(6)
 
 
@@ -56,7 +57,7 @@ class Rollout(Construct):
     def __init__(self, scope: Construct, resources: Resources, step: Handler) -> None:
         super().__init__(scope, "Rollout")
         self._resources = resources
-        # From the name: `step` may start executions, so a reference would be circular.
+        # The ARN is built from the name, because `step` may start executions and a reference would be circular.
         self.arn = resources.arn("states", f"stateMachine:{resources.state_machine}")
         role = iam.Role(self, "Role", assumed_by=iam.ServicePrincipal("states.amazonaws.com"))
         role.add_to_principal_policy(

@@ -18,13 +18,16 @@ STREAM_READS = ["dynamodb:DescribeStream", "dynamodb:GetRecords", "dynamodb:GetS
 # A failing record holds up its whole shard, and the resync heals what is dropped, so retries are few.
 STREAM_RETRIES = 3
 RECORD_AGE = Duration.hours(1)
-# A later sweep does the same work as a late one.
+# A scheduled event is dropped at this age, because the next sweep does the same work.
 EVENT_AGE = Duration.minutes(5)
 
 
-def on_stream(handler: Handler, stream_arn: str, alarms: Alarms, pattern: Json | None = None) -> None:
+def on_stream(
+    handler: Handler, stream_arn: str, alarms: Alarms, pattern: Json | None = None, *, lossless: bool = False
+) -> None:
+    """`lossless` is for work that no resync repeats: a record is retried until the stream drops it, after a day."""
     handler.allow(STREAM_READS, [stream_arn])
-    handler.function.add_event_source_mapping(
+    mapping = handler.function.add_event_source_mapping(
         "Stream",
         event_source_arn=stream_arn,
         starting_position=lambda_.StartingPosition.TRIM_HORIZON,
@@ -36,6 +39,11 @@ def on_stream(handler: Handler, stream_arn: str, alarms: Alarms, pattern: Json |
         max_record_age=RECORD_AGE,
         on_failure=sources.SqsDlq(alarms.failures),
     )
+    if lossless:
+        # Lambda's value for no limit is -1, which the construct's `Duration` cannot hold.
+        resource = mapping.node.default_child
+        assert isinstance(resource, lambda_.CfnEventSourceMapping)
+        resource.maximum_retry_attempts = resource.maximum_record_age_in_seconds = -1
     alarms.add(
         f"{handler.name}-lag",
         f"{handler.name} is more than five minutes behind its stream.",
@@ -49,7 +57,7 @@ def sweep_minutes(timings: Timings) -> int:
 
 
 def on_call(handler: Handler, alarms: Alarms) -> None:
-    """What becomes of an asynchronous call that fails."""
+    """Retries a failed asynchronous call once, and then sends it to the failure queue."""
     handler.function.configure_async_invoke(
         retry_attempts=1, max_event_age=EVENT_AGE, on_failure=destinations.SqsDestination(alarms.failures)
     )

@@ -35,10 +35,10 @@ def key_access(resources: Resources) -> list[iam.PolicyStatement]:
 
 
 class Weights(Construct):
-    def __init__(self, scope: Construct, resources: Resources) -> None:
+    def __init__(self, scope: Construct, resources: Resources, cluster_id: str) -> None:
         super().__init__(scope, "Weights")
         stack, settings = Stack.of(self), resources.settings
-        cluster, mirror = settings.clusters[stack.region], resources.mirror(stack.region)
+        cluster, mirror = settings.clusters[cluster_id], resources.mirror(cluster_id)
         if mirror:
             bucket = s3.Bucket(
                 self,

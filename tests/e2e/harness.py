@@ -244,13 +244,17 @@ class PodHistory:
         return list(self.images.values()).count(image)
 
 
-@contextlib.contextmanager
-def sandbox(directory, *arguments, **options):
+def start(directory, *arguments, **options):
     """With the official schemas where they are at hand, so that the API server judges what we render."""
     os.environ["INFERFLEET_CRDS"] = OFFICIAL_CRDS
     # Nothing listens there, so Hugging Face ids are left to the engine and no test leaves this machine unasked.
     offline = {"weights": {"hub_endpoint": "http://127.0.0.1:9"}}
     control.up(directory, *arguments, overrides=offline | options.pop("overrides", {}), **options)
+
+
+@contextlib.contextmanager
+def sandbox(directory, *arguments, **options):
+    start(directory, *arguments, **options)
     try:
         yield Fleet(directory)
     finally:

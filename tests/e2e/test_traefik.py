@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from inferfleet_sandbox import isolated
+from inferfleet_sandbox import namespace
 from tests.sandbox.rig import OFFICIAL_CRDS
 
 
 @pytest.mark.slow
 def test_through_real_traefik_the_split_matches_and_no_request_is_lost(tmp_path):
-    if not OFFICIAL_CRDS or not isolated.available():
+    if not OFFICIAL_CRDS or not namespace.available():
         pytest.skip("needs the official Gateway API schemas and a Linux network namespace")
     command = [sys.executable, "-m", "inferfleet_bench.traffic", tmp_path / "figures.json"]
     subprocess.run(command, env=os.environ | {"INFERFLEET_CRDS": OFFICIAL_CRDS}, check=True)

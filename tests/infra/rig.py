@@ -22,6 +22,7 @@ T = TypeVar("T")
 ROOT = Path(__file__).parents[2]
 HOME, AWAY = "111122223333", "444455556666"
 KEY = f"arn:aws:kms:us-east-1:{HOME}:key/1234abcd-12ab-34cd-56ef-1234567890ab"
+AWAY_ID = "the-longest-id-of-twenty"
 WORKSPACE = "ws-12345678-abcd-1234-abcd-123456789012"
 
 
@@ -44,6 +45,7 @@ VARIANTS: dict[str, Json] = {
         "allowed_alarm_prefixes": ["serving-"],
         "allowed_prometheus_urls": [
             f"https://aps-workspaces.eu-west-1.amazonaws.com/workspaces/{WORKSPACE}",
+            f"https://vpce-0a-b1.aps-workspaces.us-west-2.vpce.amazonaws.com/workspaces/{WORKSPACE}/",
             "https://prometheus.example.com",
         ],
         "weights": {"allowed_buckets": ["models"], "kms_key_arns": [KEY]},
@@ -56,7 +58,7 @@ VARIANTS: dict[str, Json] = {
                 "endpoint": "https://cluster.example.com",
                 "certificate_authority": "Y2E=",
             },
-            "ap-northeast-1": {"name": "theirs", "account": AWAY},
+            AWAY_ID: {"name": "theirs", "region": "ap-northeast-1", "account": AWAY},
         },
     },
 }
@@ -100,8 +102,8 @@ class Assembly:
     def control(self) -> Template:
         return next(template for name, template in self.stacks.items() if "-control-" in name)
 
-    def cluster(self, region: str) -> Template:
-        return next(template for name, template in self.stacks.items() if name.endswith(f"-cluster-{region}"))
+    def cluster(self, cluster_id: str) -> Template:
+        return next(template for name, template in self.stacks.items() if name.endswith(f"-cluster-{cluster_id}"))
 
 
 class Apps:

@@ -12,6 +12,7 @@ import pytest
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
 from inferfleet_sandbox import aws, programs
+from inferfleet_sandbox.aws.calls import CallLog, Faults
 from inferfleet_sandbox.aws.environment import without_profiles
 from inferfleet_sandbox.errors import SandboxError
 from tests.infra.rig import ROOT, Emulator, eventually, running_emulator
@@ -100,6 +101,34 @@ def test_an_item_write_reaches_the_real_handlers(emulator: Emulator) -> None:
     db.put_item(TableName="inferfleet-test-endpoints", Item=key)
     status = eventually(lambda: db.get_item(TableName="inferfleet-test-endpoints", Key=key)["Item"].get("status"))
     assert status["M"]["trigger"] == {"S": "INVALID_CONFIG"}
+
+
+@pytest.mark.usefixtures("assembly")
+def test_an_announcement_that_keeps_failing_is_sent_once_the_bus_works(emulator: Emulator) -> None:
+    mappings = emulator.client("lambda").list_event_source_mappings()["EventSourceMappings"]
+    assert sorted(mapping["MaximumRetryAttempts"] for mapping in mappings) == [-1, 3, 3]
+    log, calls = (
+        emulator.directory / "lambda" / "us-east-1" / "inferfleet-test-announce.log",
+        CallLog(emulator.directory),
+    )
+
+    def logged(message: str) -> list[Json]:
+        lines = map(json.loads, log.read_text().split("\n")[:-1])
+        return [line for line in lines if line.get("message", "").startswith(message)]
+
+    def announced() -> bool:
+        return "unheard" in [line["endpoint"] for line in logged("announced")]
+
+    calls.set_faults(Faults(bus_refuses=True))
+    try:
+        emulator.client("dynamodb").put_item(
+            TableName="inferfleet-test-endpoints", Item={"endpoint_name": {"S": "unheard"}}
+        )
+        eventually(lambda: len(logged("could not announce")) > 5, 60)
+        assert not announced()
+    finally:
+        calls.set_faults(Faults())
+    eventually(announced, 60)
 
 
 def test_resync_emits_exactly_the_metrics_that_the_alarms_watch(emulator: Emulator, assembly: Path) -> None:

@@ -19,7 +19,7 @@ def test_settings_may_be_a_map_or_json_text() -> None:
         ("{installation: main}", "not JSON"),
         ("[]", "must be a map"),
         ({}, "installation: is required"),
-        ({**SAMPLE, "clusters": {"europe": {"name": "a"}}}, "clusters.europe: must be an AWS region"),
+        ({**SAMPLE, "clusters": {"europe": {"name": "a"}}}, "clusters.europe: give its region"),
     ],
 )
 def test_bad_settings_are_explained(value: object, message: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from inferfleet.model.base import Json
-from tests.infra.rig import AWAY, HOME, KEY, VARIANTS, WORKSPACE, Apps, Template, as_list
+from tests.infra.rig import AWAY, AWAY_ID, HOME, KEY, VARIANTS, WORKSPACE, Apps, Template, as_list
 
 CONVERGING = ["intake", "observe", "resync", "step", "operate", "pin"]
 TABLE = f"arn:aws:dynamodb:us-east-1:{HOME}:table"
@@ -89,6 +89,17 @@ def test_stacks_are_named_by_region_and_share_no_references(apps: Apps, stacks: 
     for stack in stacks:
         for crossing in ("Fn::ImportValue", "Fn::GetStackOutput", '"Export"', "Custom::"):
             assert crossing not in stack.path.read_text()
+
+
+def test_a_cluster_with_an_id_of_its_own_is_deployed_in_its_region(apps: Apps) -> None:
+    assembly, cluster = apps["options"], apps["options"].cluster(AWAY_ID)
+    stack = json.loads((assembly.path / "manifest.json").read_bytes())["artifacts"][f"{LONG}-cluster-{AWAY_ID}"]
+    assert stack["environment"] == f"aws://{AWAY}/ap-northeast-1"
+    assert cluster.follow(cluster.function("survey")["Role"])["RoleName"] == f"{LONG}-{AWAY_ID}-survey"
+    assert [bucket["BucketName"] for bucket in cluster.all("S3::Bucket")] == [f"{LONG}-weights-{AWAY}-ap-northeast-1"]
+    statements, there = cluster.statements("survey"), f"ap-northeast-1:{AWAY}"
+    assert allowed(statements, f"arn:aws:eks:{there}:cluster/theirs") == {"DescribeCluster"}
+    assert allowed(statements, f"arn:aws:lambda:{there}:function:{LONG}-survey") == {"InvokeFunction"}
 
 
 def test_tables_outlive_the_stack(apps: Apps) -> None:
@@ -184,7 +195,7 @@ def test_writers_get_items_and_operators_may_also_read_state(apps: Apps) -> None
 
 
 def test_a_cluster_in_another_account_goes_through_one_role_at_home(apps: Apps) -> None:
-    control, cluster = apps["options"].control, apps["options"].cluster("ap-northeast-1")
+    control, cluster = apps["options"].control, apps["options"].cluster(AWAY_ID)
     (role,) = (role for role in control.all("IAM::Role") if role.get("RoleName", "").endswith("-home"))
     (trust,) = role["AssumeRolePolicyDocument"]["Statement"]
     assert f":{AWAY}:root" in json.dumps(trust["Principal"])
@@ -193,14 +204,14 @@ def test_a_cluster_in_another_account_goes_through_one_role_at_home(apps: Apps) 
         for handler in ("reconcile", "survey")
     ]
     (policy,) = role["Policies"]
-    assert_only_own_records(policy["PolicyDocument"]["Statement"], f"{TABLE}/their-state", "ap-northeast-1")
+    assert_only_own_records(policy["PolicyDocument"]["Statement"], f"{TABLE}/their-state", AWAY_ID)
     for handler in ("reconcile", "survey"):
         assert granting(cluster.statements(handler), "dynamodb") == []
         assert allowed(cluster.statements(handler), f"arn:aws:iam::{HOME}:role/{role['RoleName']}") == {"AssumeRole"}
 
 
 def test_a_queue_in_another_account_admits_only_the_control_functions(apps: Apps) -> None:
-    control, cluster = apps["options"].control, apps["options"].cluster("ap-northeast-1")
+    control, cluster = apps["options"].control, apps["options"].cluster(AWAY_ID)
     statements = [each for policy in cluster.all("SQS::QueuePolicy") for each in policy["PolicyDocument"]["Statement"]]
     (admitted,) = (each for each in statements if each["Effect"] == "Allow" and "AWS" in each["Principal"])
     assert admitted["Action"] == "sqs:SendMessage"
@@ -237,7 +248,7 @@ def test_survey_reads_only_the_alarms_and_workspaces_that_settings_allow(apps: A
     assert granting(plain, "cloudwatch") == granting(plain, "aps") == []
     assert [statement["Resource"] for statement in granting(given, "cloudwatch") + granting(given, "aps")] == [
         f"arn:aws:cloudwatch:eu-west-1:{HOME}:alarm:serving-*",
-        f"arn:aws:aps:eu-west-1:{HOME}:workspace/{WORKSPACE}",
+        [f"arn:aws:aps:{region}:{HOME}:workspace/{WORKSPACE}" for region in ("eu-west-1", "us-west-2")],
     ]
 
 
@@ -247,7 +258,7 @@ def test_only_the_intended_loops_are_exempt_from_loop_detection(apps: Apps) -> N
     assert exempt == {"inferfleet-main-reconcile", "inferfleet-main-survey", "inferfleet-main-pin"}
 
 
-def test_a_stream_gives_up_in_bounded_time_and_alarms(apps: Apps) -> None:
+def test_streams_alarm_and_all_but_the_announcements_give_up_in_bounded_time(apps: Apps) -> None:
     control = apps["sample"].control
     mappings = control.all("Lambda::EventSourceMapping")
     assert len(mappings) == 3
@@ -255,8 +266,12 @@ def test_a_stream_gives_up_in_bounded_time_and_alarms(apps: Apps) -> None:
         assert mapping["StartingPosition"] == "TRIM_HORIZON"
         assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
         assert mapping["BisectBatchOnFunctionError"]
-        assert 0 < mapping["MaximumRetryAttempts"] <= 10
-        assert 0 < mapping["MaximumRecordAgeInSeconds"] <= 3600
+        retries, age = mapping["MaximumRetryAttempts"], mapping["MaximumRecordAgeInSeconds"]
+        if control.follow(mapping["FunctionName"]) == control.function("announce"):
+            assert (retries, age) == (-1, -1)
+        else:
+            assert 0 < retries <= 10
+            assert 0 < age <= 3600
         assert_watched_queue(control, mapping["DestinationConfig"]["OnFailure"]["Destination"])
         alarm_on(control, "IteratorAge", mapping["FunctionName"])
 
@@ -323,7 +338,7 @@ def test_either_cluster_function_can_start_a_survey(apps: Apps, handler: str) ->
 
 
 def test_weights_are_reached_across_accounts_and_through_their_key(apps: Apps) -> None:
-    control, cluster = apps["options"].control, apps["options"].cluster("ap-northeast-1")
+    control, cluster = apps["options"].control, apps["options"].cluster(AWAY_ID)
     operator, pods = (
         stack.follow(stack.body["Outputs"][name]["Value"])["PolicyDocument"]["Statement"]
         for stack, name in ((control, "OperatorPolicy"), (cluster, "WeightsPolicy"))

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from inferfleet_sandbox import control, isolated
+from inferfleet_sandbox import control, isolated, namespace
 from tests.sandbox.rig import OFFICIAL_CRDS, Cluster, deployment, eventually, route, service
 
 
 def test_real_traefik_splits_traffic_between_pods(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    if not OFFICIAL_CRDS or not isolated.available():
+    if not OFFICIAL_CRDS or not namespace.available():
         pytest.skip("needs the official Gateway API schemas and a Linux network namespace")
     monkeypatch.setenv("INFERFLEET_CRDS", OFFICIAL_CRDS)
     monkeypatch.chdir(Path(__file__).parents[2])

@@ -243,3 +243,39 @@ def test_a_variable_written_with_an_equals_sign_is_refused_without_its_value(val
     said = refusal(item({"env": {"TOKEN=hunter2": value}}))
     assert "spec.env.TOKEN=***: a variable's name" in said
     assert "hunter2" not in said
+
+
+def patching(resources, name="server", kind="containers"):
+    return {"pod_patch": {"spec": {kind: [{"name": name, "image": "a:1", "resources": resources}]}}}
+
+
+EFA, IN_SERVER = "vpc.amazonaws.com/efa", "spec.pod_patch.spec.containers[server].resources.requests"
+TOO_MUCH = {"requests": {"memory": "2Gi"}, "limits": {"memory": "2G"}}
+
+
+@pytest.mark.parametrize("installation", [None, SETTINGS])
+@pytest.mark.parametrize(
+    ("spec", "problem"),
+    [
+        ({"resources": TOO_MUCH}, "spec.resources.requests.memory: is 2Gi, which is above its limit, 2G"),
+        ({"resources": {"requests": {EFA: 1}}}, f"spec.resources.requests.{EFA}: needs a limit of the same amount"),
+        (
+            {"resources": {"requests": {"hugepages-2Mi": "2Mi"}, "limits": {"hugepages-2Mi": "4Mi"}}},
+            "spec.resources.requests.hugepages-2Mi: is 2Mi, but must equal its limit, 4Mi",
+        ),
+        (patching({"limits": {"cpu": "500m"}}), f"{IN_SERVER}.cpu: is 1, which is above its limit, 500m"),
+        (patching({"limits": {"nvidia.com/gpu": 2}}), f"{IN_SERVER}.nvidia.com/gpu: is 1, but must equal its limit, 2"),
+        (
+            patching({"limits": {"cpu": "two"}}),
+            f"{IN_SERVER}.cpu: must be a quantity, and so must its limit: 2, 500m or 16Gi",
+        ),
+        (
+            patching(TOO_MUCH, "setup", "initContainers"),
+            "spec.pod_patch.spec.initContainers[setup].resources.requests.memory: is 2Gi, which is above its limit, 2G",
+        ),
+        ({"resources": {"requests": {"cpu": "1000m", EFA: 1}, "limits": {"cpu": 1, "memory": "1Gi", EFA: "1"}}}, None),
+        ({"resources": TOO_MUCH} | patching({"limits": {"memory": None}}), None),
+    ],
+)
+def test_requests_must_fit_their_limits_in_the_patched_pod(spec, problem, installation):
+    assert check(item(spec), installation)[1] == ([problem] if problem else [])

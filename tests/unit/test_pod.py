@@ -211,3 +211,40 @@ def test_tuning_a_gangs_probe_gives_its_workers_none():
     rendering = render("llm", revision_of("llm", "gco-inference", spec), SETTINGS, US)
     assert rendering.template["spec"]["containers"][0]["readinessProbe"]["periodSeconds"] == 5
     assert "readinessProbe" not in rendering.gang.worker["spec"]["containers"][0]
+
+
+SECRET_REF = {"valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
+FIELD_REF = {"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+
+
+@pytest.mark.parametrize(
+    ("written", "patched", "result"),
+    [
+        ("text", SECRET_REF, SECRET_REF),
+        ({"secret": "s", "key": "k"}, {"value": "text"}, {"value": "text"}),
+        ({"secret": "s", "key": "k"}, FIELD_REF, FIELD_REF),
+        ({"secret": "s", "key": "old"}, {"valueFrom": {"secretKeyRef": {"key": "k"}}}, SECRET_REF),
+        ("text", {"valueFrom": None}, {"value": "text"}),
+    ],
+)
+def test_a_patched_variable_has_only_the_patchs_source(written, patched, result):
+    patch = {"spec": {"containers": [{"name": "server", "env": [{"name": "A"} | patched]}]}}
+    assert server(env={"A": written}, pod_patch=patch)["env"][0] == {"name": "A"} | result
+
+
+def test_a_patched_probe_hook_volume_or_mount_has_only_the_patchs_alternative():
+    command, claim = {"exec": {"command": ["true"]}}, {"name": "shm", "persistentVolumeClaim": {"claimName": "a"}}
+    mount = {"name": "volume-0", "subPathExpr": "$(A)"}
+    container = {
+        "name": "server",
+        "readinessProbe": command,
+        "lifecycle": {"preStop": command},
+        "volumeMounts": [mount],
+    }
+    patch = {"spec": {"containers": [container | {"livenessProbe": {"periodSeconds": 1}}], "volumes": [claim]}}
+    patched = pod(volumes=[{"claim": "b", "mount_path": "/b", "sub_path": "b"}], pod_patch=patch)
+    (container,) = patched["containers"]
+    assert container["readinessProbe"] == command | {"periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 3}
+    assert (container["lifecycle"], patched["volumes"][0]) == ({"preStop": command}, claim)
+    assert container["volumeMounts"][-1] == mount | {"mountPath": "/b"}
+    assert "httpGet" in container["livenessProbe"]

@@ -9,13 +9,13 @@ import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 from pydantic import TypeAdapter, ValidationError
 
-from inferfleet.adapters.aws.clients import client
+from inferfleet.adapters.aws.clients import client, paginated
 from inferfleet.client.errors import InferfleetError
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json, Region, problems
 
 USABLE = ("ACTIVE", "UPDATING")
-# Lambda takes no more.
+# Lambda accepts at most this many subnets for a function.
 MOST_SUBNETS = 16
 Choose = Callable[[str, list[str]], str]
 
@@ -27,32 +27,28 @@ class Draft:
     """What was left out or could not be seen, and what the user has to do."""
 
 
-def _pages(service: Any, operation: str, key: str, **request: Any) -> list[Any]:
-    return [one for page in service.get_paginator(operation).paginate(**request) for one in page[key]]
-
-
 def _clusters(eks: Any) -> list[Json] | str:
-    """Or why not."""
+    """Returns the region's clusters, or the reason why they could not be listed."""
     try:
-        return [eks.describe_cluster(name=name)["cluster"] for name in _pages(eks, "list_clusters", "clusters")]
+        return [eks.describe_cluster(name=name)["cluster"] for name in paginated(eks, "list_clusters", "clusters")]
     except (BotoCoreError, ClientError) as error:
         return str(error)
 
 
 def _has_karpenter(eks: Any, cluster: Json) -> bool:
-    """AWS shows only the traces that Karpenter's own guide leaves."""
+    """AWS's API cannot see into a cluster, so this looks for the tag or pod identity that Karpenter's guide creates."""
     if "karpenter.sh/discovery" in (cluster.get("tags") or {}):
         return True
     try:
-        identities = _pages(eks, "list_pod_identity_associations", "associations", clusterName=cluster["name"])
+        identities = paginated(eks, "list_pod_identity_associations", "associations", clusterName=cluster["name"])
+        return any(identity["serviceAccount"] == "karpenter" for identity in identities)
     except (BotoCoreError, ClientError):
         return False
-    return any(identity["serviceAccount"] == "karpenter" for identity in identities)
 
 
 def _with_a_way_out(ec2: Any, network: Json) -> list[str]:
-    """A function has no public address, so an internet gateway does not do."""
-    tables = _pages(
+    """Returns the subnets with a route out. An internet gateway does not count: functions have no public address."""
+    tables = paginated(
         ec2, "describe_route_tables", "RouteTables", Filters=[{"Name": "vpc-id", "Values": [network["vpcId"]]}]
     )
     leads_out = {
@@ -78,7 +74,7 @@ def _vpc(session: boto3.Session, region: str, network: Json, note: Callable[[str
         note(f"check that the subnets in `vpc` have a NAT route; their routes could not be read: {error}")
     if not network.get("endpointPrivateAccess"):
         note("its API admits only listed addresses; add those of the subnets' NAT to publicAccessCidrs")
-    # The cluster's own group admits its members.
+    # The cluster's own security group admits its members, so functions in it reach the API.
     group = network.get("clusterSecurityGroupId") or next(iter(network.get("securityGroupIds", [])), None)
     return {"subnet_ids": (subnets or network["subnetIds"])[:MOST_SUBNETS], "security_group_id": group}
 
@@ -107,9 +103,9 @@ def _entry(session: boto3.Session, region: str, cluster: Json, note: Callable[[s
 
 
 def _find(session: boto3.Session, regions: Sequence[str], home: str, notes: list[str]) -> dict[str, dict[str, Json]]:
-    """By region and name. A region that was not asked for may be shut by policy, which is only noted."""
+    """Returns clusters by region and name. An unreadable region is an error only if it was asked for."""
     enabled = regions or sorted(one["RegionName"] for one in client(session, "ec2", home).describe_regions()["Regions"])
-    # Clients may be shared between threads, but not made in them.
+    # boto3's clients may be shared between threads, but a session must make them in one.
     services = {region: client(session, "eks", region) for region in enabled}
     with ThreadPoolExecutor(16) as pool:
         answers = dict(zip(services, pool.map(_clusters, services.values()), strict=True))

@@ -11,7 +11,7 @@ from inferfleet.model.base import Json, storable
 
 
 def _lay_over(target: Json, fields: Mapping[str, Any]) -> None:
-    """None changes nothing, and `env` merges by name."""
+    """Sets the fields on `target`. A field that is None is left as it is, and `env` merges by name."""
     for name, value in storable(fields).items():
         if name == "env" and value and isinstance(target.get("env"), dict):
             target["env"] |= value

@@ -25,7 +25,7 @@ def order(client: Client, region: str, what: Order) -> ClusterSummary:
 
 
 def place(client: Client, item: Mapping[str, Any]) -> Preview:
-    """Every region's cost or reason for rejection. Nothing is reserved."""
+    """Returns every region's cost, or its reason for rejection, and reserves nothing."""
     if not item.get("placement"):
         raise InferfleetError(f"{item.get('endpoint_name')} has no placement")
     return Preview.model_validate(ask(client, {"place": typed_intent(item)}))

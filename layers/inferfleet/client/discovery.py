@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from inferfleet.adapters.aws.clients import paginated
 from inferfleet.client.errors import InferfleetError
 from inferfleet.model.resources import prefix
 
@@ -15,8 +16,7 @@ def installation_of(table: str) -> str | None:
 
 
 def only_installation(dynamodb: Any) -> str:
-    pages = dynamodb.get_paginator("list_tables").paginate()
-    found = [name for page in pages for table in page["TableNames"] if (name := installation_of(table))]
+    found = list(filter(None, map(installation_of, paginated(dynamodb, "list_tables", "TableNames"))))
     region = dynamodb.meta.region_name
     if not found:
         raise InferfleetError(f"no installation in {region}; give its home region with --region, or name a --table")

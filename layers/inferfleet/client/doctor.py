@@ -8,6 +8,6 @@ from inferfleet.model.api.doctor import Check
 
 
 def diagnose(client: Client, regions: Iterable[str] = ()) -> list[Check]:
-    """By default of every cluster. One whose functions do not answer takes 45 s to be called failed."""
+    """Checks these regions' clusters, or all. A cluster whose functions do not answer fails after 45 s."""
     answer = ask(client, {"checkup": list(clusters(client, regions))})
     return [Check.model_validate(check) for check in answer["checks"]]

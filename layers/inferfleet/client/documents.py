@@ -14,7 +14,7 @@ _PLACES = {"name": -2, "type": -2, "image": -1, "pod_patch": 1}
 
 
 def plain(value: Any) -> Any:
-    """DynamoDB's decimals, sets and bytes as JSON has them."""
+    """Converts DynamoDB's decimals, sets and binary values to JSON's numbers, lists and base64 text."""
     if isinstance(value, dict):
         return {key: plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple | set):
@@ -25,7 +25,7 @@ def plain(value: Any) -> Any:
 
 
 def as_printed(value: Any) -> str:
-    """For comparing, where Python would take true for 1."""
+    """Returns text by which to compare values, since Python's `==` takes true for 1."""
     return json.dumps(plain(value), sort_keys=True)
 
 
@@ -43,12 +43,12 @@ def in_order(item: Json) -> Json:
 
 def to_json(value: Any) -> str:
     text = json.dumps(plain(value), indent=2, ensure_ascii=False)
-    # Files are read so that text stays as typed, which would make text of 1e-05. No string ends its line this way.
+    # Our reader would take 1e-05 for text, so it is written out. No string can match, as each ends in a quote.
     return re.sub(r"(?m)(?<= )-?[0-9.]+e-[0-9]+(?=,?$)", lambda found: plain_text(Decimal(found[0])), text)
 
 
 def to_yaml(documents: Iterable[Any]) -> str:
-    # The functions' layer holds this package, and no YAML library.
+    # This import is late because the functions' layer holds this package but no YAML library.
     import yaml
 
     class Dumper(yaml.SafeDumper):

@@ -95,7 +95,7 @@ class Client:
             if intent_of(present) != intent_of(first.item):
                 raise ConcurrentEditError(f"someone else changed {name} meanwhile; look at it, and apply again")
             serving = {"desired_state": "running" if desired_state(present) == "running" else "deploying"}
-            # What `get` printed of a set or of bytes is no change to them, and neither is a state since flipped.
+            # `get` prints sets and bytes as lists and text. Applying that output must not change their types.
             same = {
                 key: old for key, old in present.items() if key in wanted and as_printed(old) == as_printed(wanted[key])
             }
@@ -116,7 +116,7 @@ class Client:
             present = row.item.get("request_id")
             if item == row.item and isinstance(present, str) and present and request_id in (None, present):
                 return Written(name, "unchanged", present)
-            # The status that echoes a repeated id would be an earlier write's.
+            # A repeated id is replaced, because status would echo it for the earlier write already.
             stamps = self._stamps(None if request_id == present else request_id)
             values = {key: value for key, value in item.items() if row.item.get(key, ...) != value}
             if self._items.update(row, values | stamps, remove=row.item.keys() - item.keys()):

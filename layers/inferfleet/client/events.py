@@ -17,7 +17,7 @@ LOOK_BACK_SECONDS = 30
 @dataclass(frozen=True)
 class Happening:
     event_id: str
-    """The same as on the event bus."""
+    """The event has this id on the event bus too."""
     at: str
     endpoint: str
     type: str
@@ -26,7 +26,7 @@ class Happening:
 
 
 def events(client: Client, name: str, *, since: float = 0, follow: bool = False) -> Iterator[Happening]:
-    """Oldest first, from the epoch time `since`. With `follow` it never ends."""
+    """Yields events from the epoch time `since`, oldest first. With `follow` it never ends."""
     if client.find(name) is None and not (name and client.state.endpoint(name).version):
         raise NotFoundError(f"there is no endpoint {name}, and none was deleted in the last 30 days")
     seen: set[str] = set()

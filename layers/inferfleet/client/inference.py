@@ -16,7 +16,7 @@ COMPLETIONS = "/v1/completions"
 
 @dataclass(frozen=True)
 class Answer:
-    """Its body can be read once, by one of these methods."""
+    """An endpoint's response. Its body can be read only once, by `chunks`, `objects` or `text`."""
 
     url: str
     response: urllib3.BaseHTTPResponse
@@ -30,7 +30,7 @@ class Answer:
         return self.response.headers.get("Content-Type", "").startswith("text/event-stream")
 
     def chunks(self) -> Iterator[bytes]:
-        """As they arrive."""
+        """Yields the body's bytes as they arrive."""
         try:
             while chunk := self.response.read1(1 << 16, decode_content=True):
                 yield chunk
@@ -66,7 +66,7 @@ class Answer:
 
 
 def endpoint_url(client: Client, name: str, region: str | None = None) -> str:
-    """By default in a region that has a ready replica: the home region, if it is one."""
+    """Returns the URL in `region`. The default is a region with a ready replica, preferably the home region."""
     regions: dict[str, Json] = client.get(name).get("region_status") or {}
     if region is None:
         ready = [one for one, status in regions.items() if status.get("replicas_ready") and status.get("endpoint_url")]
@@ -89,7 +89,7 @@ def send(
     headers: Mapping[str, str] | None = None,
     timeout: float = 600,
 ) -> Answer:
-    """By default POST with a body, and GET without. `timeout` is the longest silence."""
+    """The method defaults to POST if there is a body, and GET if not. `timeout` limits each silence."""
     target = f"{url.rstrip('/')}/{path.lstrip('/')}"
     sent = urllib3.HTTPHeaderDict({} if body is None else {"Content-Type": "application/json"})
     sent.update(headers or {})

@@ -27,7 +27,7 @@ class Context:
     _cached: Access | None = None
 
     def is_in(self, region: str) -> bool:
-        """The AWS CLI and eksctl put the region in their names, and EKS puts it in the server's."""
+        """The AWS CLI and eksctl put the region in a context's name, and EKS puts it in the server's host name."""
         words = f"{self.name} {self.cluster_name} {self.cluster.get('server')}"
         return re.search(rf"(?<![a-z0-9]){re.escape(region)}(?![a-z0-9])", words) is not None
 
@@ -79,7 +79,7 @@ class Context:
 
 
 def _contexts(file: Path) -> list[Context]:
-    # The functions' layer holds this package, and no YAML library.
+    # This import is late because the functions' layer holds this package but no YAML library.
     import yaml
 
     try:

@@ -34,7 +34,7 @@ def refuse_to_overwrite(directory: Path) -> None:
 
 
 def _python(directory: Path) -> str:
-    """The one that has inferfleet, which `python3` on the CDK's path need not be. Relative if it can be."""
+    """Returns this interpreter's path, relative if possible, since the CDK's `python3` may lack inferfleet."""
     python = Path(sys.executable)
     inside = python.is_relative_to(directory.absolute())
     return shlex.quote(f"./{python.relative_to(directory.absolute())}" if inside else str(python))

@@ -9,13 +9,13 @@ from inferfleet.model.base import Json
 _BLANK: Json = {"enum": [None, "", [], {}]}
 _NUMBER = r"^\s*[-+]?[0-9_.]+([eE][-+]?[0-9]+)?\s*$"
 _TRUTHS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "1", "0")
-# pydantic leaves these as they are when a validator stands between a bound and its type.
+# pydantic does not translate a bound to JSON Schema if a validator stands between it and its type.
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _NOTES = ("description", "default")
 
 
 def _in_any_case(words: Any) -> Json:
-    """JSON Schema's patterns take no flags."""
+    """JSON Schema's patterns take no flags, so each letter is spelled in both cases."""
     spelt = (
         "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else re.escape(c).replace("\\-", "-") for c in word)
         for word in words
@@ -29,7 +29,7 @@ def _either(*choices: Json) -> Json:
 
 
 def _lenient(strict: Json) -> Json:
-    """Also what other systems write: numbers as text, text as numbers, any letter case, and null for nothing."""
+    """Widens a schema to what other systems write: numbers as text, text as numbers, any letter case, and nulls."""
     node = {_BOUNDS.get(key, key): value for key, value in strict.items() if key != "title"}
     if "anyOf" in node:
         return node | _either(*map(_lenient, node["anyOf"]))

@@ -40,12 +40,12 @@ def plain_text(value: Any) -> Any:
 
 
 def as_map(value: Any) -> Json:
-    """Anyone can write an item, so a reader takes what should be a map, and is not, for an empty one."""
+    """Returns the value if it is a map, and otherwise an empty one. An item's writer may use any type anywhere."""
     return value if isinstance(value, dict) else {}
 
 
 def storable(value: Any) -> Any:
-    """DynamoDB takes decimals where JSON has floats."""
+    """Converts floats to decimals, which is how they come back from DynamoDB."""
     if isinstance(value, Mapping):
         return {key: storable(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
@@ -79,7 +79,7 @@ def _ordered(value: Any) -> Any:
 
 
 def matching(pattern: str, rule: str) -> AfterValidator:
-    """A check that explains itself in words, where a regular expression would not."""
+    """Validates against `pattern`, and gives `rule` as the error in place of the regular expression."""
     compiled = re.compile(pattern)
 
     def check(value: str) -> str:
@@ -183,7 +183,7 @@ def problems(invalid: ValidationError) -> list[str]:
     lines = []
     for error in invalid.errors():
         parts = [part for part in error["loc"] if part != "[key]"]
-        # A key that was written as NAME=value holds a value.
+        # A key that was written as NAME=value holds a value, which may be secret.
         keys = [part if isinstance(part, int) else re.sub(r"(?s)=.*", "=***", part[:80]) for part in parts]
         path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
         lines.append(f"{path.removeprefix('.')}: {_cause(error)}" if path else _cause(error))

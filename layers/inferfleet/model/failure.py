@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from pydantic import BaseModel
 
-from inferfleet.weights.faults import RULES
+from inferfleet.weights.errors import RULES
 
 
 class Action(StrEnum):
@@ -110,14 +110,14 @@ POLICY = {
     Code.INTERNAL_ERROR: Policy("control", Action.RETRY, "A fault in inferfleet; the functions' logs have the place."),
     # Pods cannot import this module, so the weight runtime keeps its own rows.
     **{
-        Code(fault): Policy(rule.stage, Action.WAIT if rule.retryable else Action.ROLL_BACK, rule.meaning)
-        for fault, rule in RULES.items()
+        Code(code): Policy(rule.stage, Action.WAIT if rule.retryable else Action.ROLL_BACK, rule.meaning)
+        for code, rule in RULES.items()
     },
 }
 
 NO_ROOM = (Code.UNSCHEDULABLE, Code.QUOTA_EXCEEDED)
 
-# The item is limited to 400 KB, and a status has one message per region.
+# Messages are cut because an item is limited to 400 KB, and its status has one message per region.
 LONGEST_MESSAGE = 500
 LONGEST_REFUSAL = 6000
 

@@ -26,7 +26,7 @@ def request_of(container: Json, resource: str) -> float:
 
 
 def requested(pod: Json, resource: str) -> float:
-    """As the scheduler counts: sidecars add up, and other init containers run one at a time."""
+    """Counts a pod's request as the scheduler does: sidecars add up, and other init containers run one at a time."""
     sidecars = peak = 0.0
     for container in pod["spec"].get("initContainers") or []:
         amount = request_of(container, resource)

@@ -6,7 +6,7 @@ from enum import StrEnum
 from inferfleet.model.api.settings import Settings
 
 SETTINGS_FILE = "settings.json"
-# Records in a cluster's partition. They share the survey's inbox with endpoints, whose names have no capitals.
+# These sort keys share the survey's inbox with endpoints' names, which have no capitals and so cannot collide.
 HEARTBEAT, INVENTORY, CATALOGUE = "Heartbeat", "Stocktake", "Catalogue"
 EVENT_SOURCE = "inferfleet"
 METRIC_NAMESPACE = "inferfleet"
@@ -25,7 +25,7 @@ class Metric(StrEnum):
     MISSING_ITEMS = "MissingItems"
     ORPHANS = "Orphans"
     STATE = "State"
-    """Per endpoint, and only if the settings ask for it."""
+    """This metric has one series per endpoint, and is published only if the settings ask for it."""
 
 
 class Partition(StrEnum):
@@ -47,7 +47,7 @@ class Partition(StrEnum):
         return f"{self}#{scope}"
 
 
-# What one cluster's functions may touch, scoped to their own region.
+# A cluster's functions may touch only these partitions, and only under their cluster's id.
 CLUSTER_WRITES = (
     Partition.OBSERVATION,
     Partition.FAULT,
@@ -77,8 +77,8 @@ class Resources:
         return "aws-cn" if home.startswith("cn-") else "aws-us-gov" if home.startswith("us-gov-") else "aws"
 
     def arn(self, service: str, resource: str, cluster: str | None = None) -> str:
-        """The ARN of something at home or, given its region, beside a cluster."""
-        region = cluster or self.settings.home_region
+        """Returns the ARN of something in the home region or, given a cluster's id, beside that cluster."""
+        region = self.settings.region_of(cluster) if cluster else self.settings.home_region
         account = self.settings.account_of(cluster) if cluster else self.settings.account
         return f"arn:{self.partition}:{service}:{'' if service == 'iam' else region}:{account}:{resource}"
 
@@ -109,12 +109,13 @@ class Resources:
         """A service account can have only one pod identity, so installations cannot share it."""
         return f"{self.prefix}-weights"
 
-    def mirror(self, region: str) -> str | None:
-        wanted = self.settings.clusters[region].weights_mirror
-        return f"{self.prefix}-weights-{self.settings.account_of(region)}-{region}" if wanted else None
+    def mirror(self, cluster: str) -> str | None:
+        """The bucket is named after the region, because a cluster's id could make the name too long for S3."""
+        account, region = self.settings.account_of(cluster), self.settings.region_of(cluster)
+        return f"{self.prefix}-weights-{account}-{region}" if self.settings.clusters[cluster].weights_mirror else None
 
-    def mirror_url(self, region: str) -> str | None:
-        return f"s3://{self.mirror(region)}" if self.mirror(region) else None
+    def mirror_url(self, cluster: str) -> str | None:
+        return f"s3://{self.mirror(cluster)}" if self.mirror(cluster) else None
 
     def function(self, handler: str) -> str:
         return f"{self.prefix}-{handler}"
@@ -122,12 +123,15 @@ class Resources:
     def function_arn(self, handler: str, cluster: str | None = None) -> str:
         return self.arn("lambda", f"function:{self.function(handler)}", cluster)
 
-    def cluster_role(self, region: str, handler: str) -> str:
-        return f"{self.prefix}-{region}-{handler}"
+    def control_role(self, handler: str) -> str:
+        return f"{self.prefix}-{self.settings.home_region}-{handler}"
 
-    def home_role(self, region: str) -> str:
-        """What the functions of a cluster in another account assume to reach the state table."""
-        return f"{self.prefix}-{region}-home"
+    def cluster_role(self, cluster: str, handler: str) -> str:
+        return f"{self.prefix}-{cluster}-{handler}"
+
+    def home_role(self, cluster: str) -> str:
+        """The functions of a cluster in another account assume this role to reach the state table."""
+        return f"{self.prefix}-{cluster}-home"
 
     def kubernetes_group(self, handler: str) -> str:
         return f"inferfleet:{self.settings.installation}:{handler}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import disk
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 from .manifest import Manifest
 from .slot import Slot
 from .store import Store, Usage
@@ -29,7 +29,7 @@ class Spare:
 
 
 def spares(usages: list[Usage]) -> list[Spare]:
-    """In the order of eviction: what no pod could start from, and then the longest idle."""
+    """Lists what may be evicted, in order: first what no pod could start from, then the longest idle."""
     found = []
     for usage in usages:
         unread = [aside for aside, holders in usage.quarantined.items() if not holders & usage.holders]
@@ -44,7 +44,7 @@ def _on_disk(path: Path) -> int:
 
 
 def reserve(store: Store, slot: Slot, manifest: Manifest, limits: Limits) -> Path:
-    """The directory to download into. Evicts nothing unless that makes enough room."""
+    """Returns the directory to download into. It evicts nothing unless that makes enough room."""
     store.empty_trash()
     with store.exclusive() as now:
         usages = store.survey(now)
@@ -65,10 +65,10 @@ def reserve(store: Store, slot: Slot, manifest: Manifest, limits: Limits) -> Pat
                 evicted.append(spare.path)
         if over > 0:
             message = f"{manifest.size:,} bytes put {store.root} {over:,} over its limit, with all unused entries gone"
-            raise WeightsError(Fault.STORE_LIMIT, message)
+            raise WeightsError(WeightsCode.STORE_LIMIT, message)
         if short > 0:
             message = f"{store.root} is {short:,} bytes short of room for {manifest.size:,}, with unused entries gone"
-            raise WeightsError(Fault.NO_SPACE, message)
+            raise WeightsError(WeightsCode.NO_SPACE, message)
         for path in evicted:
             store.discard(path)
         staging = slot.stage(manifest)

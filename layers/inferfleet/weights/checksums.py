@@ -26,7 +26,7 @@ class _Crc32:
         return self._value.to_bytes(4, "big")
 
 
-# Each takes the file's size, which git puts in front of what it hashes.
+# Each constructor takes the file's size, which git puts in front of what it hashes.
 ALGORITHMS: dict[str, Callable[[int], Hash]] = {
     "sha256": lambda _: hashlib.sha256(),
     "sha512": lambda _: hashlib.sha512(),
@@ -43,13 +43,13 @@ ALGORITHMS: dict[str, Callable[[int], Hash]] = {
 class Checksum:
     algorithm: str
     value: str
-    """In hexadecimal."""
+    """The value is in hexadecimal."""
     parts: tuple[tuple[int, int], ...] = ()
     """Runs of (part size, count). With parts, the value is the checksum of the parts' checksums."""
 
 
 class Digest:
-    """Computes a checksum of the same kind as `like`; with none to go by, SHA-256."""
+    """Computes a checksum of the same kind as `like`, or SHA-256 if that is None."""
 
     def __init__(self, like: Checksum | None, size: int) -> None:
         self._algorithm, self._parts = (like.algorithm, like.parts) if like else ("sha256", ())
@@ -71,7 +71,7 @@ class Digest:
             self._left -= len(data)
 
     def result(self) -> Checksum:
-        # An empty file of one empty part has seen no update.
+        # An empty file has one empty part, which only an update completes.
         self.update(b"")
         return Checksum(self._algorithm, self._whole.digest().hex(), self._parts)
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from . import options, upkeep
+from . import maintenance, options
 from .capacity import Limits
 from .deadline import Deadline
-from .faults import Fault, Mode, WeightsError, on_disk
+from .errors import Mode, WeightsCode, WeightsError, on_disk
 from .manifest import FORMAT, Json, Manifest, split_s3
 from .remotes import Remotes
 from .resolution import Resolution, log
@@ -34,11 +34,11 @@ def _typed() -> Iterator[None]:
         raise
     except Exception as error:
         log.exception("unexpected failure")
-        raise WeightsError(Fault.INTERNAL_ERROR, f"unexpected {type(error).__name__}") from error
+        raise WeightsError(WeightsCode.INTERNAL_ERROR, f"unexpected {type(error).__name__}") from error
 
 
 def _manifest(given: Namespace) -> Manifest:
-    with on_disk("read the manifest", Fault.INVALID_OPTIONS):
+    with on_disk("read the manifest", WeightsCode.INVALID_OPTIONS):
         return Manifest.loads(given.manifest.read_bytes())
 
 
@@ -88,7 +88,7 @@ def prefetch(given: Namespace, report: Json) -> None:
 
 
 def hold(given: Namespace, report: Json) -> None:
-    """Never fails for a cache's sake: a sidecar that exits makes its pod unready."""
+    """Renews the pod's leases until it stops. Cache errors are only logged, as an exit would make the pod unready."""
     endings = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, endings)
     leases, pause, said = _leases(given, _manifest(given), given.holder), 0.0, set()
@@ -101,7 +101,7 @@ def hold(given: Namespace, report: Json) -> None:
                 pause = RETRY_SECONDS
                 if error.message not in said:
                     said.add(error.message)
-                    log.warning("%s: %s", error.fault, error.message)
+                    log.warning("%s: %s", error.code, error.message)
     for lease in leases:
         with suppress(WeightsError):
             lease.renew()
@@ -109,16 +109,19 @@ def hold(given: Namespace, report: Json) -> None:
 
 
 def list_entries(given: Namespace, report: Json) -> None:
-    report["entries"] = [{"cache": str(root)} | entry for root in given.cache for entry in upkeep.entries(Store(root))]
+    report["entries"] = [
+        {"cache": str(root)} | entry for root in given.cache for entry in maintenance.entries(Store(root))
+    ]
 
 
 def verify(given: Namespace, report: Json) -> None:
     report["entries"], failures, deadline = [], [], Deadline(given.timeout)
     for store in map(Store, given.cache):
-        for identity in given.identities or [e["identity"] for e in upkeep.entries(store) if e["state"] == "ready"]:
+        listed = [] if given.identities else maintenance.entries(store)
+        for identity in given.identities or [entry["identity"] for entry in listed if entry["state"] == "ready"]:
             result: Json = {"cache": str(store.root), "identity": identity, "failure": None}
             try:
-                upkeep.verify(store, identity, deadline, quarantine=not given.no_quarantine)
+                maintenance.verify(store, identity, deadline, quarantine=not given.no_quarantine)
             except WeightsError as error:
                 failures.append(error)
                 result["failure"] = error.to_json()
@@ -130,7 +133,7 @@ def verify(given: Namespace, report: Json) -> None:
 def prune(given: Namespace, report: Json) -> None:
     report["entries"] = []
     for root in given.cache:
-        removed = upkeep.prune(Store(root), given.identities, given.idle_seconds, given.max_store_bytes)
+        removed = maintenance.prune(Store(root), given.identities, given.idle_seconds, given.max_store_bytes)
         report["entries"] += [{"cache": str(root)} | entry for entry in removed]
 
 
@@ -145,7 +148,7 @@ COMMANDS: dict[str, Callable[[Namespace, Json], None]] = {
 
 
 def _brief(report: Json) -> bytes:
-    """Kubernetes would cut a longer message in the middle of its JSON."""
+    """Drops the lists from a long report, which Kubernetes would cut in the middle of its JSON."""
     text = json.dumps(report, ensure_ascii=False).encode(errors="replace")
     if len(text) <= LONGEST_REPORT:
         return text
@@ -156,9 +159,9 @@ def _brief(report: Json) -> bytes:
 def main(arguments: list[str]) -> int:
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.ERROR)
     log.setLevel(logging.INFO)
-    # The serving container may be another user.
+    # Files must be readable by all, because the serving container may run as another user.
     os.umask(0o022)
-    # A container's first process ignores signals that it does not handle. Every step is safe to be killed in.
+    # A container's first process ignores signals that it does not handle. Exiting at once is safe at every step.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     began, report = time.monotonic(), dict[str, object](format=FORMAT, outcome="done", failure=None)
     try:

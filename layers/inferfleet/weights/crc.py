@@ -7,7 +7,7 @@ blocks in place of bits: each step is a few XORs of big integers, and what remai
 from collections import deque
 from functools import cache
 
-# Width in bits, and the reflected polynomial.
+# Each pair is the width in bits and the reflected polynomial.
 CRC32C = 32, 0x82F63B78
 CRC64NVME = 64, 0x9A6C9329AC4BC9B5
 BLOCK = 4096

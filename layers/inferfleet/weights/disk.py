@@ -43,7 +43,7 @@ def locked(path: Path, deadline: Deadline, doing: str) -> Iterator[int]:
 
 
 def children(folder: Path, prefix: str = "") -> list[Path]:
-    """Opening a directory makes NFS ask the server, where looking up one name may answer from a cache."""
+    """Lists a folder. That makes NFS ask the server, whereas looking up one name may answer from a cache."""
     try:
         return sorted(path for path in folder.iterdir() if path.name.startswith(prefix))
     except FileNotFoundError:
@@ -72,7 +72,7 @@ def sync(path: Path) -> None:
 
 
 def write(path: Path, text: str) -> None:
-    """Readers see the old text or the new, also after a power cut."""
+    """Writes atomically, so that readers see the old text or the new, also after a power cut."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         draft.write_text(text, encoding="utf-8")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from .checksums import Checksum, Digest
 from .deadline import Deadline
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 from .manifest import File
 from .origin import PIECE, Origin, stream
 from .parallel import each
 
-# Part of the on-disk format: a journal has one byte for each range.
+# This size is part of the on-disk format, because a journal has one byte for each range.
 RANGE = 16 << 20
 # A file is hashed in order, on one core, so several are fetched side by side.
 FILES_AT_ONCE = 8
@@ -44,11 +44,11 @@ class _Target:
     def __init__(self, staging: Path, index: int, file: File) -> None:
         self.file, self._path, self._journal = file, staging / FILES / file.name, staging / JOURNALS / str(index)
         self._count = -(-file.size // RANGE)
-        # Bytes that were fetched in trust of a mirror's checksum are no good to a download that has none.
+        # Ranges from a mirror are marked as needing its checksum, so a download without one does not reuse them.
         self._mark = _TO_BE_CHECKED if file.checksum else _UNCHECKED
         self._lock = threading.Lock()
         self._hashing = False
-        # Never `staging` itself: if that is gone, another builder has taken over.
+        # `staging` itself is never created here: if it is gone, another builder has taken over.
         for folder in (staging / JOURNALS, *reversed(self._path.parents[: len(Path(file.name).parts)])):
             folder.mkdir(exist_ok=True)
         resumable = self._journal.exists() and self._path.exists() and self._path.stat().st_size == file.size
@@ -80,7 +80,7 @@ class _Target:
                 while rest:
                     rest = rest[os.write(descriptor, rest) :]
                 received(len(piece))
-            # Before the journal says so, since the node may lose power. It also bounds the dirty pages.
+            # The data must be on disk before the journal says so, in case of a power cut. This also bounds dirty pages.
             os.fdatasync(descriptor)
         with _opened(self._journal, os.O_WRONLY) as descriptor:
             os.pwrite(descriptor, self._mark, index)
@@ -116,7 +116,7 @@ def download(
     deadline: Deadline,
     received: Callable[[int], None],
 ) -> dict[str, Checksum]:
-    """Every file's checksum, equal to the expected one where there is one."""
+    """Downloads the files and returns their checksums. It raises if one differs from the expected checksum."""
     stop, computed = deadline.branch(), dict[str, Checksum]()
 
     def work(job: tuple[_Target, int]) -> None:
@@ -136,4 +136,6 @@ def download(
             target.start()
     wrong = targets[0].file
     got = computed[wrong.name]
-    raise WeightsError(Fault.CHECKSUM_MISMATCH, f"{wrong.name} has {got.algorithm} {got.value}, not the pinned one")
+    raise WeightsError(
+        WeightsCode.CHECKSUM_MISMATCH, f"{wrong.name} has {got.algorithm} {got.value}, not the pinned one"
+    )

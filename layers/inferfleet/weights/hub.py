@@ -10,7 +10,7 @@ from urllib.parse import quote, urljoin, urlsplit
 
 import urllib3
 
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 from .manifest import File
 from .origin import CONNECT_SECONDS, PIECE, READ_SECONDS, require_range
 
@@ -19,46 +19,48 @@ MOST_REDIRECTS = 8
 LONGEST_ANSWER = 16 << 20
 _REDIRECTS = 301, 302, 303, 307, 308
 _BY_CODE = {
-    "GatedRepo": (Fault.GATED, "the model is gated, and needs a token that has been granted access"),
-    "RepoNotFound": (Fault.NOT_FOUND, "no such model, or it is private and needs a token that may read it"),
-    "RevisionNotFound": (Fault.NOT_FOUND, "no such revision"),
+    "GatedRepo": (WeightsCode.GATED, "the model is gated, and needs a token that has been granted access"),
+    "RepoNotFound": (WeightsCode.NOT_FOUND, "no such model, or it is private and needs a token that may read it"),
+    "RevisionNotFound": (WeightsCode.NOT_FOUND, "no such revision"),
 }
 _BY_STATUS = {
-    400: Fault.NOT_FOUND,
-    401: Fault.ACCESS_DENIED,
-    403: Fault.ACCESS_DENIED,
-    404: Fault.NOT_FOUND,
-    408: Fault.TIMEOUT,
-    410: Fault.NOT_FOUND,
-    416: Fault.SOURCE_CHANGED,
-    451: Fault.ACCESS_DENIED,
+    400: WeightsCode.NOT_FOUND,
+    401: WeightsCode.ACCESS_DENIED,
+    403: WeightsCode.ACCESS_DENIED,
+    404: WeightsCode.NOT_FOUND,
+    408: WeightsCode.TIMEOUT,
+    410: WeightsCode.NOT_FOUND,
+    416: WeightsCode.SOURCE_CHANGED,
+    451: WeightsCode.ACCESS_DENIED,
 }
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:
-    # By the parser that makes the connection, so that the two cannot disagree about the host.
+    # This uses the parser that makes the connection, so that the two cannot disagree about the host.
     parts = urllib3.util.parse_url(url)
     return parts.scheme or "", parts.host, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 @contextmanager
 def _calling(what: str) -> Iterator[None]:
-    """Names only the kind of error: its text may hold a signed URL."""
+    """Gives network errors a code. The message names only their type, as their text may hold a signed URL."""
     try:
         yield
     except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
         refused = isinstance(error, urllib3.exceptions.NewConnectionError)
         slow = isinstance(error, urllib3.exceptions.TimeoutError) and not refused
-        raise WeightsError(Fault.TIMEOUT if slow else Fault.UNAVAILABLE, f"{what}: {type(error).__name__}") from None
+        raise WeightsError(
+            WeightsCode.TIMEOUT if slow else WeightsCode.UNAVAILABLE, f"{what}: {type(error).__name__}"
+        ) from None
 
 
 class Hub:
     def __init__(self, endpoint: str | None = None, token: str | None = None, connections: int = 4) -> None:
         self._endpoint, self._token = (endpoint or ENDPOINT).rstrip("/"), (token or "").strip()
         if not re.fullmatch(r"https?://[^\s@?#]+", self._endpoint):
-            raise WeightsError(Fault.INVALID_OPTIONS, "the Hugging Face endpoint must be a plain http(s) URL")
+            raise WeightsError(WeightsCode.INVALID_OPTIONS, "the Hugging Face endpoint must be a plain http(s) URL")
         if not re.fullmatch(r"[!-~]*", self._token):
-            raise WeightsError(Fault.INVALID_OPTIONS, "the Hugging Face token has spaces or other odd characters")
+            raise WeightsError(WeightsCode.INVALID_OPTIONS, "the Hugging Face token has spaces or other odd characters")
         self._direct = urllib3.PoolManager(maxsize=connections)
         self._proxies = {
             scheme: self._through(url if "://" in url else f"http://{url}", connections)
@@ -77,7 +79,7 @@ class Hub:
     def _send(self, method: str, url: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
         scheme, host, _ = _origin(url)
         if scheme not in ("https", urlsplit(self._endpoint).scheme):
-            raise WeightsError(Fault.UNAVAILABLE, "the hub redirected to an address without TLS")
+            raise WeightsError(WeightsCode.UNAVAILABLE, "the hub redirected to an address without TLS")
         headers = headers | {"User-Agent": "inferfleet", "Accept-Encoding": "identity"}
         if self._token and self._is_home(url):
             headers["Authorization"] = f"Bearer {self._token}"
@@ -88,11 +90,11 @@ class Hub:
         )
 
     def _refusal(self, url: str, answer: urllib3.BaseHTTPResponse, what: str) -> WeightsError:
-        # A download host refuses a signature that has expired, and the hub will give another.
-        fault = _BY_STATUS.get(answer.status, Fault.UNAVAILABLE) if self._is_home(url) else Fault.UNAVAILABLE
-        fault, why = _BY_CODE.get(answer.headers.get("X-Error-Code", ""), (fault, f"HTTP {answer.status}"))
+        # A download host's refusal is retryable: its signature may have expired, and the hub will give another.
+        code = _BY_STATUS.get(answer.status, WeightsCode.UNAVAILABLE) if self._is_home(url) else WeightsCode.UNAVAILABLE
+        code, why = _BY_CODE.get(answer.headers.get("X-Error-Code", ""), (code, f"HTTP {answer.status}"))
         wait = answer.headers.get("Retry-After", "")
-        return WeightsError(fault, f"{what}: {why}", retry_after=int(wait) if wait.isdecimal() else 0)
+        return WeightsError(code, f"{what}: {why}", retry_after=int(wait) if wait.isdecimal() else 0)
 
     @contextmanager
     def get(self, url: str, what: str, headers: dict[str, str] | None = None) -> Iterator[urllib3.BaseHTTPResponse]:
@@ -109,7 +111,7 @@ class Hub:
                 finally:
                     answer.close()
                     answer.release_conn()
-        raise WeightsError(Fault.UNAVAILABLE, f"{what}: too many redirects")
+        raise WeightsError(WeightsCode.UNAVAILABLE, f"{what}: too many redirects")
 
     def pages(self, path: str, what: str) -> Iterator[Any]:
         """The API's JSON answer, and those that it links as next."""
@@ -135,7 +137,7 @@ class Hub:
                 if answer.status not in _REDIRECTS:
                     raise self._refusal(url, answer, what)
                 url = urljoin(url, answer.headers.get("Location", ""))
-        raise WeightsError(Fault.UNAVAILABLE, f"{what}: too many redirects")
+        raise WeightsError(WeightsCode.UNAVAILABLE, f"{what}: too many redirects")
 
 
 def _at_most(answer: urllib3.BaseHTTPResponse, limit: int) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from .checksums import ALGORITHMS, Checksum
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 
 FORMAT = 1
 IDENTITY = re.compile(r"[0-9a-f]{32}")
@@ -29,13 +29,13 @@ def canonical(document: Any) -> str:
 def split_s3(url: str) -> tuple[str, str]:
     """The bucket, and the key or prefix with no slash at its end."""
     if not (found := S3_URL.fullmatch(url)):
-        raise WeightsError(Fault.INVALID_OPTIONS, f"{url!r} is not s3://bucket/prefix")
+        raise WeightsError(WeightsCode.INVALID_OPTIONS, f"{url!r} is not s3://bucket/prefix")
     return found[1], (found[2] or "").rstrip("/")
 
 
 def _require(holds: object, otherwise: str) -> None:
     if not holds:
-        raise WeightsError(Fault.CORRUPT_MANIFEST, otherwise)
+        raise WeightsError(WeightsCode.CORRUPT_MANIFEST, otherwise)
 
 
 def _is_count(value: object) -> bool:
@@ -47,13 +47,13 @@ def parsing(what: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise WeightsError(Fault.CORRUPT_MANIFEST, f"{what} is malformed: {error!r}") from error
+        raise WeightsError(WeightsCode.CORRUPT_MANIFEST, f"{what} is malformed: {error!r}") from error
 
 
 def require_format(document: Json, what: str) -> None:
     if document["format"] != FORMAT:
         message = f"{what} has format {document['format']!r}, and this release reads {FORMAT}"
-        raise WeightsError(Fault.INCOMPATIBLE_MANIFEST, message)
+        raise WeightsError(WeightsCode.INCOMPATIBLE_MANIFEST, message)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class File:
         _require(self.checksum or self.etag, f"{self.name} has neither a checksum nor an ETag")
         if checksum := self.checksum:
             if checksum.algorithm not in ALGORITHMS:
-                raise WeightsError(Fault.INCOMPATIBLE_MANIFEST, f"{self.name} has a checksum of an unknown kind")
+                raise WeightsError(WeightsCode.INCOMPATIBLE_MANIFEST, f"{self.name} has a checksum of an unknown kind")
             _require(re.fullmatch(r"[0-9a-f]{8,128}", checksum.value), f"{self.name} has a malformed checksum")
             _require(
                 all(_is_count(size) and _is_count(count) for size, count in checksum.parts)
@@ -107,7 +107,7 @@ class Manifest:
     """A Hugging Face id, or the S3 URL that the files' names are relative to."""
     files: tuple[File, ...]
     commit: str | None = None
-    """Set for Hugging Face, and only then."""
+    """Only a Hugging Face source has a commit."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "files", tuple(sorted(self.files, key=lambda file: file.name)))
@@ -131,7 +131,9 @@ class Manifest:
 
     def require_within(self, max_bytes: int | None) -> None:
         if max_bytes is not None and self.size > max_bytes:
-            raise WeightsError(Fault.TOO_LARGE, f"{self.source} has {self.size:,} bytes; the limit is {max_bytes:,}")
+            raise WeightsError(
+                WeightsCode.TOO_LARGE, f"{self.source} has {self.size:,} bytes; the limit is {max_bytes:,}"
+            )
 
     def to_json(self) -> Json:
         files = [file.to_json() for file in self.files]

@@ -4,9 +4,9 @@ from contextlib import closing
 from typing import Any
 
 from .deadline import Deadline
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 from .manifest import FORMAT
-from .origin import patiently
+from .origin import with_retries
 from .record import RECORD, Record
 from .s3 import Objects, calling
 
@@ -30,8 +30,8 @@ class Mirror:
                     return bytes(body.read())
 
         try:
-            return Record.loads(patiently(read, deadline), identity)
+            return Record.loads(with_retries(read, deadline), identity)
         except WeightsError as error:
-            if error.fault is Fault.NOT_FOUND:
-                raise WeightsError(Fault.MISS, f"{self._url} does not have {identity}") from error
+            if error.code is WeightsCode.NOT_FOUND:
+                raise WeightsError(WeightsCode.MISS, f"{self._url} does not have {identity}") from error
             raise

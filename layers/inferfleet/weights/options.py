@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NoReturn
 
-from .faults import Fault, Mode, WeightsError
+from .errors import Mode, WeightsCode, WeightsError
 from .remotes import CONNECTIONS
 
 TERMINATION_LOG = Path("/dev/termination-log")
@@ -18,7 +18,7 @@ _UNITS = {"": 1} | {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise WeightsError(Fault.INVALID_OPTIONS, message)
+        raise WeightsError(WeightsCode.INVALID_OPTIONS, message)
 
 
 def size(text: str) -> int:
@@ -40,12 +40,12 @@ def connections(text: str) -> int:
 
 
 def directory(text: str) -> Path:
-    # The links in a view are followed from another working directory.
+    # Paths are made absolute, because the view's links are followed from another working directory.
     return Path(text).absolute()
 
 
 def report_path(arguments: list[str]) -> Path | None:
-    """Found apart from the rest, so that a mistake in the rest can be reported."""
+    """Parses this one option by itself, so that a mistake in the others can be reported."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("--report", type=Path, nargs="?")
     given: Path | None = parser.parse_known_args(arguments)[0].report

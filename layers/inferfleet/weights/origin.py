@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Protocol, TypeVar
 
 from .deadline import Deadline
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 from .manifest import File
 
 PIECE = 1 << 19
@@ -24,16 +24,20 @@ class Origin(Protocol):
 
 
 def require_range(file: File, start: int, end: int, content_range: str | None, length: int | None) -> None:
-    """Bytes from the wrong place would go unnoticed in a file that has no checksum."""
+    """Checks the range that was sent, since wrong bytes would go unnoticed in a file with no checksum."""
     total = content_range.rpartition("/")[2] if content_range else str(length)
     if total.isdecimal() and int(total) != file.size:
-        raise WeightsError(Fault.SOURCE_CHANGED, f"{file.name} has {total} bytes, and was pinned with {file.size}")
+        raise WeightsError(
+            WeightsCode.SOURCE_CHANGED, f"{file.name} has {total} bytes, and was pinned with {file.size}"
+        )
     if not (content_range or f"bytes 0-{file.size - 1}/").startswith(f"bytes {start}-{end - 1}/"):
-        raise WeightsError(Fault.UNAVAILABLE, f"the server did not send the range of {file.name} that was asked for")
+        raise WeightsError(
+            WeightsCode.UNAVAILABLE, f"the server did not send the range of {file.name} that was asked for"
+        )
 
 
 def _pause(error: WeightsError, failures: int, deadline: Deadline) -> None:
-    if not error.rule.retryable or error.fault is Fault.MISS or failures >= ATTEMPTS:
+    if not error.rule.retryable or error.code is WeightsCode.MISS or failures >= ATTEMPTS:
         raise error
     pause = max(error.retry_after, FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(0.5, 1))
     if pause >= deadline.left:
@@ -41,7 +45,7 @@ def _pause(error: WeightsError, failures: int, deadline: Deadline) -> None:
     deadline.sleep(pause)
 
 
-def patiently(attempt: Callable[[], Result], deadline: Deadline) -> Result:
+def with_retries(attempt: Callable[[], Result], deadline: Deadline) -> Result:
     failures = 0
     while True:
         deadline.check("asking the source")
@@ -61,12 +65,12 @@ def stream(origin: Origin, file: File, start: int, end: int, deadline: Deadline)
             with closing(origin.read(file, start, end)) as pieces:
                 for piece in pieces:
                     if start + len(piece) > end:
-                        raise WeightsError(Fault.SOURCE_CHANGED, f"{file.name} is longer than when it was pinned")
+                        raise WeightsError(WeightsCode.SOURCE_CHANGED, f"{file.name} is longer than when it was pinned")
                     start, failures = start + len(piece), 0
                     yield piece
                     deadline.check(f"downloading {file.name}")
             if start < end:
-                raise WeightsError(Fault.UNAVAILABLE, f"the transfer of {file.name} ended early")
+                raise WeightsError(WeightsCode.UNAVAILABLE, f"the transfer of {file.name} ended early")
         except WeightsError as error:
             failures += 1
             _pause(error, failures, deadline)

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 def each(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int, stop: Deadline) -> list[Result]:
-    """Results in order. On a failure `stop` is cancelled, and every thread has ended before it is raised."""
+    """Returns the results in order. On a failure it cancels `stop`, waits for every thread, and then raises."""
     with ThreadPoolExecutor(threads) as pool:
         futures = [pool.submit(work, job) for job in jobs]
         try:

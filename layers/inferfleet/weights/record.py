@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from .checksums import Checksum
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 from .manifest import FORMAT, File, Manifest, canonical, parsing, require_format
 
 RECORD = "record.json"
@@ -15,7 +15,7 @@ RECORD = "record.json"
 class Record:
     manifest: Manifest
     sha256: dict[str, str]
-    """Of the files whose source gave no checksum, as they were first read."""
+    """The hashes of the files whose source gave no checksum, as those files were first read."""
     times: dict[str, int] = field(default_factory=dict)
     """Modification times in nanoseconds. A mirror has none."""
 
@@ -43,8 +43,8 @@ class Record:
             record = cls(Manifest.from_json(document["manifest"]), dict(document["sha256"]), dict(document["times"]))
             if record.manifest.identity != document["identity"] or not record.files:
                 raise ValueError("its manifest does not hash to its identity")
-        # Sound in itself but misplaced: someone's doing, and not ours to throw away.
+        # A valid record under the wrong identity was put there by someone, so it is not treated as corrupt.
         if record.manifest.identity != identity:
             message = f"{identity} holds {record.manifest.identity}, from {record.manifest.source}"
-            raise WeightsError(Fault.IDENTITY_COLLISION, message)
+            raise WeightsError(WeightsCode.IDENTITY_COLLISION, message)
         return record

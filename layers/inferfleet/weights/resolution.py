@@ -1,4 +1,4 @@
-"""Finds or makes a local copy: a cache, then the mirror, then the source. `faults.RULES` decides each turn."""
+"""Finds or makes a local copy: a cache, then the mirror, then the source. `errors.RULES` decides each turn."""
 
 import logging
 import shutil
@@ -11,7 +11,7 @@ from pathlib import Path
 from .capacity import Limits, reserve
 from .deadline import Deadline
 from .download import download
-from .faults import Fault, Step, WeightsError, on_disk
+from .errors import Step, WeightsCode, WeightsError, on_disk
 from .manifest import File, Manifest
 from .origin import Origin
 from .record import Record
@@ -32,13 +32,13 @@ class Resolution:
         self._counting, self._logged = threading.Lock(), time.monotonic()
         self.downloaded = 0
         self.setbacks: list[WeightsError] = []
-        """What went wrong on the way, and was got around."""
+        """The errors that a later step recovered from."""
 
     def run(self, leases: Sequence[Lease]) -> tuple[Lease, str]:
         """The lease whose slot has the weights, and where they came from: cache, mirror or source."""
         self._manifest.require_within(self._limits.max_model_bytes)
         for lease in leases:
-            # Whatever is wrong shows again below, where there is a lock to act under.
+            # Errors are ignored here because they recur in `_fill`, which holds the lock needed to act on them.
             with suppress(WeightsError, OSError):
                 lease.renew()
                 lease.slot.check()
@@ -53,8 +53,8 @@ class Resolution:
     def _go_on(self, error: WeightsError, step: Step | None, *possible: Step) -> None:
         if step not in possible:
             raise error
-        if error.fault is not Fault.MISS:
-            log.warning("%s: %s; next: %s", error.fault, error.message, step)
+        if error.code is not WeightsCode.MISS:
+            log.warning("%s: %s; next: %s", error.code, error.message, step)
             self.setbacks.append(error)
 
     def _fill(self, lease: Lease) -> str:
@@ -69,8 +69,8 @@ class Resolution:
                     record, origin = self._produce(staging)
                 slot.publish(staging, record)
             except WeightsError as error:
-                # Only a transfer that was cut short is worth its space.
-                if error.fault not in (Fault.TIMEOUT, Fault.UNAVAILABLE, Fault.BUILD_TIMEOUT):
+                # A partial download is kept only if the transfer was cut short, since the next attempt can resume it.
+                if error.code not in (WeightsCode.TIMEOUT, WeightsCode.UNAVAILABLE, WeightsCode.BUILD_TIMEOUT):
                     shutil.rmtree(staging, ignore_errors=True)
                 raise
             return origin
@@ -92,7 +92,7 @@ class Resolution:
             except WeightsError as error:
                 self._go_on(error, error.rule.in_mirror, Step.PRODUCE)
         if not self._from_source:
-            raise WeightsError(Fault.MISS, f"no cache or mirror could give {self._manifest.source}")
+            raise WeightsError(WeightsCode.MISS, f"no cache or mirror could give {self._manifest.source}")
         return self._download(self._remotes.source(self._manifest), self._manifest.files, staging), "source"
 
     def _download(self, origin: Origin, files: Sequence[File], staging: Path) -> Record:

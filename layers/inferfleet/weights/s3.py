@@ -9,34 +9,34 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.session import get_session
 
-from .faults import Fault, WeightsError
+from .errors import WeightsCode, WeightsError
 from .manifest import File, Json, split_s3
 from .origin import CONNECT_SECONDS, PIECE, READ_SECONDS, require_range
 
 _BY_CODE = {
-    "ExpiredToken": Fault.UNAVAILABLE,
-    "RequestTimeTooSkewed": Fault.UNAVAILABLE,
-    "KMS.ThrottlingException": Fault.UNAVAILABLE,
-    "ThrottlingException": Fault.UNAVAILABLE,
-    "Throttling": Fault.UNAVAILABLE,
-    "IDPCommunicationError": Fault.UNAVAILABLE,
-    "RequestTimeout": Fault.TIMEOUT,
-    "NoSuchVersion": Fault.SOURCE_CHANGED,
-    "BadDigest": Fault.UNAVAILABLE,
+    "ExpiredToken": WeightsCode.UNAVAILABLE,
+    "RequestTimeTooSkewed": WeightsCode.UNAVAILABLE,
+    "KMS.ThrottlingException": WeightsCode.UNAVAILABLE,
+    "ThrottlingException": WeightsCode.UNAVAILABLE,
+    "Throttling": WeightsCode.UNAVAILABLE,
+    "IDPCommunicationError": WeightsCode.UNAVAILABLE,
+    "RequestTimeout": WeightsCode.TIMEOUT,
+    "NoSuchVersion": WeightsCode.SOURCE_CHANGED,
+    "BadDigest": WeightsCode.UNAVAILABLE,
 }
 _BY_STATUS = {
-    400: Fault.ACCESS_DENIED,
-    401: Fault.ACCESS_DENIED,
-    403: Fault.ACCESS_DENIED,
-    404: Fault.NOT_FOUND,
-    412: Fault.SOURCE_CHANGED,
-    416: Fault.SOURCE_CHANGED,
+    400: WeightsCode.ACCESS_DENIED,
+    401: WeightsCode.ACCESS_DENIED,
+    403: WeightsCode.ACCESS_DENIED,
+    404: WeightsCode.NOT_FOUND,
+    412: WeightsCode.SOURCE_CHANGED,
+    416: WeightsCode.SOURCE_CHANGED,
 }
 _TIMEOUTS = exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError, urllib3.exceptions.TimeoutError
 
 
 def config(connections: int) -> Config:
-    """One attempt, since we retry from the byte that failed; and no checksum but the manifest's."""
+    """botocore must neither retry nor check sums: we retry from the byte that failed, and check the manifest's."""
     return Config(
         connect_timeout=CONNECT_SECONDS,
         read_timeout=READ_SECONDS,
@@ -58,18 +58,18 @@ def calling(what: str) -> Iterator[None]:
     except exceptions.ClientError as error:
         code = error.response.get("Error", {}).get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        fault = _BY_CODE.get(code) or _BY_STATUS.get(status, Fault.UNAVAILABLE)
-        raise WeightsError(fault, f"{what}: {code}: {error.response.get('Error', {}).get('Message', '')}") from error
+        ours = _BY_CODE.get(code) or _BY_STATUS.get(status, WeightsCode.UNAVAILABLE)
+        raise WeightsError(ours, f"{what}: {code}: {error.response.get('Error', {}).get('Message', '')}") from error
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError) as error:
-        raise WeightsError(Fault.ACCESS_DENIED, f"{what}: there are no AWS credentials") from error
+        raise WeightsError(WeightsCode.ACCESS_DENIED, f"{what}: there are no AWS credentials") from error
     except _TIMEOUTS as error:
-        raise WeightsError(Fault.TIMEOUT, f"{what}: no answer in time") from error
+        raise WeightsError(WeightsCode.TIMEOUT, f"{what}: no answer in time") from error
     except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError) as error:
-        raise WeightsError(Fault.UNAVAILABLE, f"{what}: {error}") from error
+        raise WeightsError(WeightsCode.UNAVAILABLE, f"{what}: {error}") from error
 
 
 def pins(file: File) -> Json:
-    """A bucket without versions has only the ETag to keep a later upload out."""
+    """Returns the arguments that pin a read. In a bucket without versions, only the ETag keeps a later upload out."""
     return {name: pin for name, pin in (("VersionId", file.version), ("IfMatch", file.etag)) if pin}
 
 

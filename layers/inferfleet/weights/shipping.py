@@ -5,7 +5,7 @@ from importlib import resources
 
 from .manifest import canonical
 
-# A dated tag, so the image does not change under a revision. Its boto3 is in the interpreter's site-packages.
+# The tag is dated, so the image does not change under a revision. The image has boto3 in its site-packages.
 IMAGE = "public.ecr.aws/lambda/python:3.13.2026.09.28.23"
 
 
@@ -15,7 +15,7 @@ def files() -> dict[str, str]:
 
 
 def digest(data: dict[str, str]) -> str:
-    """For the name of a ConfigMap that holds `data`."""
+    """Returns the hash that names the ConfigMap that holds `data`."""
     return hashlib.sha256(canonical(data).encode()).hexdigest()[:16]
 
 

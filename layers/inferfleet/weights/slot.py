@@ -13,7 +13,7 @@ from . import disk
 from .checksums import matches
 from .deadline import Deadline
 from .download import FILES, FILES_AT_ONCE, JOURNALS, pieces
-from .faults import Fault, WeightsError, on_disk
+from .errors import WeightsCode, WeightsError, on_disk
 from .manifest import File, Json, Manifest, canonical
 from .parallel import each
 from .record import RECORD, Record
@@ -23,7 +23,7 @@ ABOUT, USED, REASON = "about.json", "used", "reason.json"
 
 
 def _read_note(path: Path) -> Json:
-    """Notes only inform, so one that is lost or damaged is empty."""
+    """Notes are only informative, so one that is lost or damaged is read as empty."""
     try:
         note = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -47,27 +47,29 @@ class Slot:
     def _inspect(self) -> tuple[Record, list[File]]:
         """The record, and the files that have been written to since."""
         if self.entry not in disk.children(self.path):
-            raise WeightsError(Fault.MISS, f"{self.identity} is not in the cache")
+            raise WeightsError(WeightsCode.MISS, f"{self.identity} is not in the cache")
         try:
             record = Record.loads((self.entry / RECORD).read_bytes(), self.identity)
             found = disk.walk(self.files)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
-            raise WeightsError(Fault.CORRUPT_ENTRY, "the entry lacks its record or its files") from error
+            raise WeightsError(WeightsCode.CORRUPT_ENTRY, "the entry lacks its record or its files") from error
         # Engines load whatever matches a pattern, so a stray file is as bad as a missing one.
         if odd := found.keys() ^ {file.name for file in record.files}:
-            raise WeightsError(Fault.CORRUPT_ENTRY, f"{min(odd)} is {'stray' if min(odd) in found else 'missing'}")
+            raise WeightsError(
+                WeightsCode.CORRUPT_ENTRY, f"{min(odd)} is {'stray' if min(odd) in found else 'missing'}"
+            )
         for file in record.files:
             if not stat.S_ISREG(found[file.name].st_mode) or found[file.name].st_size != file.size:
-                raise WeightsError(Fault.CORRUPT_ENTRY, f"{file.name} is not a file of {file.size:,} bytes")
+                raise WeightsError(WeightsCode.CORRUPT_ENTRY, f"{file.name} is not a file of {file.size:,} bytes")
         return record, [file for file in record.files if found[file.name].st_mtime_ns != record.times.get(file.name)]
 
     def check(self) -> None:
-        """By sizes and times. Needs no lock."""
+        """Checks the entry by its files' sizes and times, which needs no lock."""
         if touched := self._inspect()[1]:
-            raise WeightsError(Fault.CORRUPT_ENTRY, f"{touched[0].name} has been written to")
+            raise WeightsError(WeightsCode.CORRUPT_ENTRY, f"{touched[0].name} has been written to")
 
     def verify(self, deadline: Deadline, everything: bool) -> None:
-        """By hash: every file, or those whose time has changed. A copied or restored volume is so kept."""
+        """Hashes every file, or only those whose time has changed. A copied or restored volume thus stays usable."""
         record, touched = self._inspect()
         times, stop = self._times(self.entry), deadline.branch()
 
@@ -79,7 +81,9 @@ class Slot:
 
             assert file.checksum is not None
             if not matches(file.checksum, file.size, read()):
-                raise WeightsError(Fault.CORRUPT_ENTRY, f"{file.name} fails its {file.checksum.algorithm} checksum")
+                raise WeightsError(
+                    WeightsCode.CORRUPT_ENTRY, f"{file.name} fails its {file.checksum.algorithm} checksum"
+                )
 
         each(hash_file, record.files if everything else touched, FILES_AT_ONCE, stop)
         if touched:
@@ -90,7 +94,7 @@ class Slot:
         return {name: status.st_mtime_ns for name, status in disk.walk(copy / FILES).items()}
 
     def stage(self, manifest: Manifest) -> Path:
-        """Takes over an earlier builder's work under a new name, which fences off one that only lost its lock."""
+        """Returns a staging folder. An earlier builder's is renamed, which stops that builder if it still runs."""
         disk.write(self.path / ABOUT, canonical({"source": manifest.source, "size": manifest.size}))
         staging = self.path / f"{STAGING}{uuid.uuid4().hex}"
         if earlier := disk.children(self.path, STAGING):
@@ -100,7 +104,7 @@ class Slot:
         return staging
 
     def publish(self, staging: Path, record: Record) -> None:
-        with on_disk(f"publish {self.identity}", Fault.PUBLICATION_FAILED):
+        with on_disk(f"publish {self.identity}", WeightsCode.PUBLICATION_FAILED):
             for folder in {staging / FILES / parent for file in record.files for parent in Path(file.name).parents}:
                 disk.sync(folder)
             disk.write(staging / RECORD, replace(record, times=self._times(staging)).dumps())
@@ -110,8 +114,8 @@ class Slot:
         shutil.rmtree(self.entry / JOURNALS, ignore_errors=True)
 
     def quarantine(self, why: WeightsError, finder: str) -> None:
-        """Kept while the pods that may have it open still run: on NFS, removal would break their reads."""
-        with on_disk(f"quarantine {self.identity}", Fault.QUARANTINE_FAILED):
+        """Moves the entry aside. It stays while pods may have it open, since on NFS removal would break their reads."""
+        with on_disk(f"quarantine {self.identity}", WeightsCode.QUARANTINE_FAILED):
             holders = {lease.name.removeprefix(LEASE) for lease in disk.children(self.path, LEASE)} - {finder}
             aside = self.path / f"{QUARANTINE}{uuid.uuid4().hex}"
             aside.mkdir()

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from . import disk
 from .deadline import Deadline
-from .faults import Fault, WeightsError, on_disk
+from .errors import WeightsCode, WeightsError, on_disk
 from .manifest import FORMAT, IDENTITY
 from .slot import LEASE, STAGING, USED, Slot
 
-# How long a lease outlives its last process: a sidecar's longest back-off between restarts, twice over.
+# A lease outlives its last process by this long, which is twice a sidecar's longest back-off between restarts.
 GRACE_SECONDS = 600
-# An NFS server keeps a dead node's locks for about 90 s.
+# The wait for a lock exceeds the 90 s or so for which an NFS server keeps a dead node's locks.
 LOCK_SECONDS = 120
 HOLDER = re.compile(r"(?a)\w[-.\w]{0,199}")
 
@@ -33,7 +33,7 @@ class Usage:
     slot: Slot
     source: str | None
     size: int
-    """Of one copy."""
+    """The size of one copy, in bytes."""
     ready: bool
     staging: list[Path]
     quarantined: dict[Path, set[str]]
@@ -53,7 +53,7 @@ class Store:
 
     def slot(self, identity: str) -> Slot:
         if not IDENTITY.fullmatch(identity):
-            raise WeightsError(Fault.INVALID_OPTIONS, f"{identity!r} is not an identity of 32 hexadecimal digits")
+            raise WeightsError(WeightsCode.INVALID_OPTIONS, f"{identity!r} is not an identity of 32 hexadecimal digits")
         return Slot(self.root / sub_path(identity))
 
     def slots(self) -> list[Slot]:
@@ -62,16 +62,16 @@ class Store:
     @contextmanager
     def exclusive(self) -> Iterator[float]:
         """Keeps leases from being taken and slots from being evicted. Gives the time, by the file system's clock."""
-        deadline = Deadline(LOCK_SECONDS, Fault.CACHE_UNUSABLE)
+        deadline = Deadline(LOCK_SECONDS, WeightsCode.CACHE_UNUSABLE)
         with on_disk(f"use the cache at {self.root}"):
-            # Never the root itself: a volume that is not mounted must not be taken for an empty one.
+            # The root itself is never created, so that a volume that is not mounted is not taken for an empty one.
             self._slots.mkdir(exist_ok=True)
             with disk.locked(self._slots / "store.lock", deadline, "waiting for the cache's lock") as lock:
                 os.utime(lock)
                 yield os.fstat(lock).st_mtime
 
     def survey(self, now: float) -> list[Usage]:
-        """Only inside `exclusive`."""
+        """The caller must hold `exclusive`."""
         return [self._usage(slot, now) for slot in self.slots()]
 
     def _usage(self, slot: Slot, now: float) -> Usage:
@@ -92,7 +92,7 @@ class Store:
         )
 
     def discard(self, path: Path) -> None:
-        """One rename, so nothing is ever seen half removed. Only inside `exclusive`."""
+        """Removes a path by one rename, so it is never seen half removed. The caller must hold `exclusive`."""
         try:
             self._trash.mkdir(exist_ok=True)
             path.rename(self._trash / uuid.uuid4().hex)
@@ -106,7 +106,7 @@ class Store:
 
 
 def _modified(path: Path) -> float:
-    # Opening makes NFS ask the server.
+    # Opening the file makes NFS ask the server, whereas a plain stat may answer from a cache.
     with path.open("rb") as file:
         return os.fstat(file.fileno()).st_mtime
 
@@ -131,7 +131,7 @@ class Lease:
 
     def __init__(self, store: Store, identity: str, holder: str, counts_as_use: bool = True) -> None:
         if not HOLDER.fullmatch(holder):
-            raise WeightsError(Fault.INVALID_OPTIONS, "a holder is letters, digits, '-', '.' and '_'")
+            raise WeightsError(WeightsCode.INVALID_OPTIONS, "a holder is letters, digits, '-', '.' and '_'")
         self.store, self.slot, self.holder = store, store.slot(identity), holder
         self._path, self._counts_as_use = self.slot.path / f"{LEASE}{holder}", counts_as_use
         self._descriptor: int | None = None
@@ -161,7 +161,7 @@ class Lease:
             os.close(descriptor)
 
     def release(self) -> None:
-        # One that cannot be removed expires.
+        # Errors are ignored, because a lease that cannot be removed expires.
         with suppress(WeightsError, OSError):
             self.close()
             with self.store.exclusive():

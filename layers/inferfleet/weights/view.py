@@ -8,14 +8,14 @@ location  one line for a launcher script: that link's path, or the source after 
 import os
 from pathlib import Path
 
-from .faults import Fault, on_disk
+from .errors import WeightsCode, on_disk
 from .manifest import Manifest
 
 MODEL, HUB, LOCATION = "model", "hub", "location"
 
 
 def _link(link: Path, target: Path | None) -> None:
-    # An init container runs again after a node's restart, and may then end otherwise.
+    # An init container runs again after a node's restart, and may then find the weights elsewhere.
     link.unlink(missing_ok=True)
     if target:
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -24,7 +24,7 @@ def _link(link: Path, target: Path | None) -> None:
 
 def present(view: Path, manifest: Manifest, files: Path | None) -> None:
     """With no `files`, leaves the engine to load the source itself."""
-    with on_disk(f"prepare {view}", Fault.HANDOVER_FAILED):
+    with on_disk(f"prepare {view}", WeightsCode.HANDOVER_FAILED):
         (view / HUB).mkdir(parents=True, exist_ok=True)
         _link(view / MODEL, files)
         (view / LOCATION).write_text(f"{view / MODEL if files else manifest.source}\n", encoding="utf-8")
@@ -32,7 +32,7 @@ def present(view: Path, manifest: Manifest, files: Path | None) -> None:
             repository = view / HUB / f"models--{manifest.source.replace('/', '--')}"
             for file in manifest.files:
                 _link(repository / "snapshots" / manifest.commit / file.name, files / file.name if files else None)
-            # An offline loader that is not told the revision asks for this one.
+            # An offline loader that is not told the revision asks for `main`.
             (repository / "refs").mkdir(parents=True, exist_ok=True)
             _link(repository / "refs" / "main", None)
             (repository / "refs" / "main").write_text(manifest.commit, encoding="utf-8")

@@ -28,7 +28,7 @@ def dashboard(connect: Connect, port: int, no_browser: bool) -> None:
         click.echo(server.url)
         click.echo("Press Ctrl-C to stop.", err=True)
         if not no_browser:
-            # Opening a text browser returns only when it is closed.
+            # The browser is opened on a thread, because opening a text browser returns only when it is closed.
             threading.Thread(target=webbrowser.open, args=(server.url,), daemon=True).start()
         server.serve_forever()
 

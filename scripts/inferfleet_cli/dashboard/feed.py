@@ -48,7 +48,7 @@ class Feed:
         self._due, self._failures = -float("inf"), 0
 
     def answer(self, have: str | None = None) -> Json:
-        """The newest result, less its data if the asker has that digest. A failure keeps the last good one."""
+        """Returns the newest good result and any error since. The data is left out if its digest is `have`."""
         with self._changed:
             if self._reading_since is None and self._clock() >= self._due:
                 self._reading_since = self._clock()

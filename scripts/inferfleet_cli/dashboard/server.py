@@ -28,7 +28,7 @@ _HEADERS = {
 
 
 def _static() -> dict[str, tuple[bytes, str]]:
-    """By URL path, so that no request's path ever reaches the file system."""
+    """Loads the static files by URL path, so that no request's path ever reaches the file system."""
     found = {
         f"/{file.name}": (file.read_bytes(), media)
         for file in (files("inferfleet_cli.dashboard") / "static").iterdir()
@@ -112,4 +112,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line for each poll would bury the URL."""
+        """Requests are not logged, because a line for each poll would bury the URL."""

@@ -36,7 +36,7 @@ def _cell(region: str, status: Any) -> Json:
     return {
         "region": region,
         **_picked(status, ("state",), ("replicas_ready", "replicas_desired", "cost_per_hour")),
-        # Status leaves out a count of 0. The terse form, which has no `region`, leaves out any.
+        # A missing count means 0 in a full status, but is unknown in the terse form, which has no `region`.
         "gpus": _number(as_map(status).get("gpus", Decimal(0) if "region" in as_map(status) else None)),
         "canary": _picked(canary, ("revision", "analysis"), ("weight", "replicas_ready")) if canary else None,
         "drifted": bool(as_map(status).get("drift")),

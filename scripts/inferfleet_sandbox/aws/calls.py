@@ -15,12 +15,14 @@ CALLS_FILE, FAULTS_FILE = "calls.log", "faults.json"
 
 
 class Faults(BaseModel):
-    """Of DynamoDB, and only as the functions meet it."""
+    """Faults of AWS. Only the functions meet them."""
 
     throttled: float = 0
-    """The fraction of calls that are throttled."""
+    """The fraction of DynamoDB calls that are throttled."""
     cut_off: list[str] = []
     """Regions whose cluster functions cannot reach the home region."""
+    bus_refuses: bool = False
+    """Whether EventBridge refuses every call."""
 
     def error_for(self, region: str, function: str) -> tuple[str, int] | None:
         if region in self.cut_off and function.endswith(("-reconcile", "-survey")):

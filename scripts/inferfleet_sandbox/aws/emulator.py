@@ -245,6 +245,8 @@ def intercept_functions_calls(calls: CallLog) -> None:
             caller, action = callers.get(key[1] if key else ""), headers.get("x-amz-target", "").rpartition(".")[2]
             if caller and module is dynamodb and (error := calls.faults().error_for(*caller)):
                 return responses.error_response_json(error[0], "a fault made by the sandbox", error[1])
+            if caller and module is eventbridge and calls.faults().bus_refuses:
+                return responses.error_response_json("AccessDeniedException", "a fault made by the sandbox", 400)
             response = await handle(method, path, headers, body, query)
             if caller and module is dynamodb:
                 calls.add(metered(caller[1], action, json.loads(body), json.loads(response[2])))

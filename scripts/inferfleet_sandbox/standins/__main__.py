@@ -35,7 +35,7 @@ async def main(plan: Plan, region: str) -> None:
         network.kubelet = LogServer(site, kubelet.containers, tasks).accept
         mirrors += Gangs(api, tasks).mirrors
         if not plan.traefik:
-            routing = Routing(api, plan.settings.clusters[region], pods, tasks)
+            routing = Routing(api, plan.settings.clusters[site.id], pods, tasks)
             mirrors += routing.mirrors
             await Gateway(routing, network).listen(site.gateway_port)
         for mirror in mirrors:

@@ -23,13 +23,13 @@ TRAEFIK = "traefik.io/gateway-controller"
 
 
 async def install(api: Api, plan: Plan, site: ClusterDeployment) -> None:
-    settings, cluster = plan.settings, plan.settings.clusters[site.region]
+    settings, cluster = plan.settings, plan.settings.clusters[site.id]
     await _until(api, "/readyz", lambda found: found is not None)
     custom = crds.custom_kinds(cluster.nodes)
     await asyncio.gather(*map(api.create, crds.definitions(custom, plan.crds, whole_gateway_api=plan.traefik)))
     position = list(plan.sites).index(site.region)
     await asyncio.gather(*map(api.create, nodes(site.region, position, cluster.nodes, plan.gpus)))
-    for thing in cluster_access(settings, site.region, count_gpus=True):
+    for thing in cluster_access(settings, site.id, count_gpus=True):
         await api.create(thing)
     for namespace in settings.allowed_namespaces:
         for name in settings.allowed_service_accounts:
@@ -52,7 +52,7 @@ async def _extend(api: Api, site: ClusterDeployment) -> None:
 
 async def prove(api: Api, plan: Plan, site: ClusterDeployment) -> None:
     """Return once a Deployment has come and gone, which takes every controller, the scheduler and the kubelet."""
-    cluster = plan.settings.clusters[site.region]
+    cluster = plan.settings.clusters[site.id]
     for namespace in ["default", *plan.settings.allowed_namespaces]:
         await _until(api, path_of(ACCOUNT, namespace, "default"), bool)
     labels = {"app": "first"}

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from inferfleet.model import kinds
-from inferfleet_sandbox.door.tokens import ADMIN_ROLE
+from inferfleet_sandbox.eks_proxy.tokens import ADMIN_ROLE
 from inferfleet_sandbox.remote import NAMESPACE, until
 from inferfleet_sandbox.standins.crds import GATEWAY
 from tests.e2e.harness import EU, US, V1, V2
@@ -53,6 +53,7 @@ def edited(fleet, kind, name, namespace, path, value):
         cluster.patch(kind, name, [{"op": "replace", "path": f"/{top}", "value": before[top]}], namespace)
 
 
+@pytest.mark.alone
 def test_doctor_passes_a_sound_cluster_and_gives_the_fix_for_each_fault(fleet):
     def doctor(*arguments, code):
         checks = fleet.cli_json("doctor", *arguments, code=code)
@@ -77,6 +78,7 @@ def test_doctor_passes_a_sound_cluster_and_gives_the_fix_for_each_fault(fleet):
     assert found[EU, "reconcile", "gpu pools"]["outcome"] == "unknown"
 
 
+@pytest.mark.alone
 def test_the_examples_run(fleet, tmp_path):
     items = fleet.cli_json("validate", "-f", EXAMPLES / "endpoints")
     assert len(items) >= len(list(EXAMPLES.glob("endpoints/*.yaml"))) > 0

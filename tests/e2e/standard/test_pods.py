@@ -89,6 +89,7 @@ def test_a_crash_is_no_failure_before_the_retry_count(fleet):
     assert item["status"]["state"] == "UPDATING"
 
 
+@pytest.mark.alone
 def test_a_full_quota_is_named_and_the_endpoint_starts_when_there_is_room(fleet):
     admin, endpoint = fleet.clusters[US], fleet.endpoint()
     admin.create(QUOTA, "gpus", "team-b", spec={"hard": {"requests.nvidia.com/gpu": "0"}})
@@ -102,6 +103,7 @@ def test_a_full_quota_is_named_and_the_endpoint_starts_when_there_is_room(fleet)
     endpoint.reaches("HEALTHY")
 
 
+@pytest.mark.alone
 def test_the_budget_never_blocks_a_drain_for_good(fleet):
     admin = fleet.clusters[US]
     endpoint = fleet.endpoint(replicas=2, startup_timeout_seconds=5, node_selector={"kubernetes.io/hostname": "gpu-7"})

@@ -84,6 +84,7 @@ def test_the_next_waves_cache_is_filled_with_no_gpu(fleet):
     assert endpoint.objects(kinds.JOB, AP) == []
 
 
+@pytest.mark.alone
 def test_a_mirror_is_pushed_used_listed_verified_and_pruned(fleet):
     endpoint, files = from_s3(fleet)
     source = endpoint.item["spec"]["model_source"]

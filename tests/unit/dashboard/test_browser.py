@@ -10,7 +10,7 @@ from inferfleet_cli.dashboard import sources
 from tests.unit.dashboard.account import HOSTILE, SECRET, awaiting_approval, listed, record_of
 from tests.unit.installation import AP, EU, US
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")]
 expect.set_options(timeout=60_000)
 
 

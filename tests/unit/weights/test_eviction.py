@@ -6,7 +6,7 @@ import pytest
 
 from inferfleet.weights.capacity import Limits, reserve
 from inferfleet.weights.checksums import Checksum
-from inferfleet.weights.faults import Fault, WeightsError
+from inferfleet.weights.errors import WeightsCode, WeightsError
 from inferfleet.weights.manifest import File, Manifest
 from inferfleet.weights.store import Lease, Store
 from tests.unit.weights.pods import SMALL, code, until
@@ -69,7 +69,7 @@ def test_two_downloads_cannot_count_on_the_same_free_space(cache):
     first = begin("first")
     with pytest.raises(WeightsError) as refused:
         begin("second")
-    assert refused.value.fault is Fault.NO_SPACE
+    assert refused.value.code is WeightsCode.NO_SPACE
     first.close()
 
 

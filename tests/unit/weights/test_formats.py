@@ -11,7 +11,7 @@ from inferfleet.model.failure import POLICY, Action, Code, Failure, failure
 from inferfleet.weights import shipping
 from inferfleet.weights.checksums import Checksum, Digest
 from inferfleet.weights.crc import BLOCK, CRC32C, CRC64NVME, Crc
-from inferfleet.weights.faults import Fault, WeightsError
+from inferfleet.weights.errors import WeightsCode, WeightsError
 from inferfleet.weights.manifest import File, Manifest
 from tests.unit.weights.pods import SMALL
 
@@ -55,14 +55,14 @@ def test_an_identity_never_changes_between_releases_or_with_order():
 def test_an_unsafe_or_malformed_manifest_is_refused(document):
     with pytest.raises(WeightsError) as refused:
         Manifest.loads(json.dumps(document))
-    assert refused.value.fault is Fault.CORRUPT_MANIFEST
+    assert refused.value.code is WeightsCode.CORRUPT_MANIFEST
 
 
 @pytest.mark.parametrize("document", [{"format": 2}, with_file(checksum="blake9:00000000")])
 def test_a_later_format_is_told_from_damage(document):
     with pytest.raises(WeightsError) as refused:
         Manifest.from_json(document)
-    assert refused.value.fault is Fault.INCOMPATIBLE_MANIFEST
+    assert refused.value.code is WeightsCode.INCOMPATIBLE_MANIFEST
 
 
 @pytest.mark.parametrize(
@@ -99,12 +99,12 @@ def test_the_blockwise_crc_equals_the_bytewise_one(kind, size):
     assert int.from_bytes(crc.digest()) == expected ^ ones
 
 
-@pytest.mark.parametrize("fault", Fault)
-def test_the_product_knows_every_fault_and_the_manual_lists_it(fault):
-    reported = Failure(**WeightsError(fault, "why").to_json())
-    assert reported == failure(Code(fault), "why")
+@pytest.mark.parametrize("code", WeightsCode)
+def test_the_product_knows_every_code_and_the_manual_lists_it(code):
+    reported = Failure(**WeightsError(code, "why").to_json())
+    assert reported == failure(Code(code), "why")
     assert (POLICY[reported.code].action is Action.ROLL_BACK) == (not reported.retryable)
-    assert f"`{fault.name}`" in (Path(__file__).parents[3] / "docs/weights.md").read_text()
+    assert f"`{code.name}`" in (Path(__file__).parents[3] / "docs/weights.md").read_text()
 
 
 def test_the_shipped_files_import_only_what_the_image_has():

@@ -40,9 +40,9 @@ def push(client, mirror, hub):
 
 def test_a_pushed_model_starts_without_its_source(mirror, push, publish, pod):
     manifest, done = publish(LARGE), []
-    assert not mirror.has(manifest.identity)
+    assert manifest.identity not in mirror.identities()
     assert push(manifest, done.append) == sum(done) == manifest.size
-    assert mirror.has(manifest.identity)
+    assert manifest.identity in mirror.identities()
     assert push(manifest) == 0
     first = pod(manifest)
     assert first.resolve("--mirror", URL, "--no-source")["outcome"] == "mirror"
@@ -68,7 +68,7 @@ def test_verify_withdraws_a_corrupt_copy_and_a_push_repairs_it(client, mirror, p
     key = f"weights/v1/{manifest.identity}/files/{WEIGHTS}"
     client.put_object(Bucket="mirror", Key=key, Body=flipped(SMALL[WEIGHTS]))
     assert mirror.verify(manifest.identity) == [WEIGHTS]
-    assert not mirror.has(manifest.identity)
+    assert manifest.identity not in mirror.identities()
     assert push(manifest) == len(SMALL[WEIGHTS])
     assert mirror.verify(manifest.identity) == []
 

@@ -4,14 +4,14 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from inferfleet.adapters.aws.clients import error_code
+from inferfleet.adapters.aws.clients import error_code, paginated
 from inferfleet.adapters.log import log_error
 from inferfleet.model.api.settings import Prices
 from inferfleet.model.base import Json
@@ -74,13 +74,8 @@ def refresh(
     return catalogue
 
 
-def _all(client: Any, operation: str, key: str, **arguments: Any) -> Iterator[Any]:
-    for page in client.get_paginator(operation).paginate(**arguments):
-        yield from page.get(key, [])
-
-
 def _machines(ec2: Any) -> dict[str, Machine]:
-    found = _all(ec2, "describe_instance_types", "InstanceTypes", Filters=_ACCELERATED)
+    found = paginated(ec2, "describe_instance_types", "InstanceTypes", Filters=_ACCELERATED)
     return {one["InstanceType"]: machine for one in found if (machine := _machine(one))}
 
 
@@ -108,10 +103,10 @@ def _machine(described: Json) -> Machine | None:
 def _zones(ec2: Any, types: list[str]) -> dict[str, list[str]]:
     zones = defaultdict(set)
     arguments = {"LocationType": "availability-zone", "Filters": [{"Name": "instance-type", "Values": types}]}
-    for offering in _all(ec2, "describe_instance_type_offerings", "InstanceTypeOfferings", **arguments):
+    for offering in paginated(ec2, "describe_instance_type_offerings", "InstanceTypeOfferings", **arguments):
         zones[offering["InstanceType"]].add(offering["Location"])
     if not zones:
-        # Believing this would make every pool look unable to launch anything.
+        # An empty answer would make every pool look unable to launch anything, so it counts as a failed read.
         raise ValueError("no offerings for types that the region has")
     return {name: sorted(places) for name, places in zones.items()}
 
@@ -120,7 +115,7 @@ def _on_demand(pricing: Any, region: str) -> dict[str, float]:
     wanted = _PLAIN_LINUX | {"regionCode": region}
     filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
     prices = {}
-    for text in _all(pricing, "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=filters):
+    for text in paginated(pricing, "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=filters):
         product = json.loads(text)
         name = product["product"]["attributes"].get("instanceType", "")
         for term in product.get("terms", {}).get("OnDemand", {}).values():
@@ -132,13 +127,13 @@ def _on_demand(pricing: Any, region: str) -> dict[str, float]:
 
 
 def _spot(ec2: Any, types: list[str], now: float) -> dict[str, float]:
-    """The mean over zones, since the zone that has capacity is often not the cheapest."""
+    """Returns each type's mean price over the zones, since the zone that has capacity is often not the cheapest."""
     arguments = {
         "InstanceTypes": types,
         "ProductDescriptions": ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"],
         "StartTime": datetime.fromtimestamp(now, UTC),
     }
-    history = _all(ec2, "describe_spot_price_history", "SpotPriceHistory", **arguments)
+    history = paginated(ec2, "describe_spot_price_history", "SpotPriceHistory", **arguments)
     latest: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for entry in sorted(history, key=lambda entry: entry["Timestamp"]):
         if 0 < (price := float(entry["SpotPrice"])) < math.inf:

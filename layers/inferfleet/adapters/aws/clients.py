@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import boto3
@@ -14,7 +14,7 @@ from botocore.session import get_session
 from inferfleet.adapters.aws.wire_json import use_wire_json
 
 PATIENT = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "max_attempts": 5})
-# For calls to another region whose loss the sweeps repair. The second try is for a connection that went stale.
+# This is for calls to other regions, whose loss a sweep repairs. The second try covers a stale connection.
 HASTY = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standard", "total_max_attempts": 2})
 _SHARED = Config(max_pool_connections=32, tcp_keepalive=True, parameter_validation=False)
 
@@ -34,6 +34,10 @@ def clients_of(session: boto3.Session) -> Callable[[str, str], Any]:
             return make(service, region)
 
     return get
+
+
+def paginated(service: Any, operation: str, key: str, **request: Any) -> Iterator[Any]:
+    return (one for page in service.get_paginator(operation).paginate(**request) for one in page.get(key, []))
 
 
 def error_code(error: ClientError) -> str:

@@ -1,4 +1,4 @@
-"""CloudWatch metrics, through the logs. Each has one series for the whole installation, unless asked otherwise."""
+"""Publishes CloudWatch metrics through the logs. By default the installation is their only dimension."""
 
 from collections.abc import Iterable
 

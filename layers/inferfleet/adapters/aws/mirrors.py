@@ -11,23 +11,23 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any
 
+from inferfleet.adapters.aws.buckets import Bucket
 from inferfleet.adapters.aws.sources import as_failures
 from inferfleet.model.base import Json
 from inferfleet.weights.checksums import Checksum, Digest, matches
 from inferfleet.weights.deadline import Deadline
-from inferfleet.weights.faults import Fault, WeightsError
+from inferfleet.weights.errors import WeightsCode, WeightsError
 from inferfleet.weights.manifest import IDENTITY, MOST_PARTS, File, Manifest
 from inferfleet.weights.mirror import Mirror
-from inferfleet.weights.origin import Origin, patiently, stream
+from inferfleet.weights.origin import Origin, stream
 from inferfleet.weights.parallel import each
 from inferfleet.weights.record import Record
-from inferfleet.weights.s3 import calling
 
 PART = 16 << 20
 THREADS = 8
 
 Progress = Callable[[int], None]
-"""Told of each further number of bytes that is done, possibly from several threads."""
+"""A callback that gets the number of bytes done since its last call. Several threads may call it."""
 
 
 @dataclass(frozen=True)
@@ -51,38 +51,22 @@ class MirrorBucket:
     def __init__(self, s3_client: Any, url: str) -> None:
         with as_failures():
             self._mirror = Mirror(s3_client, url)
-        self._url, self._root = url, self._mirror.root
-
-    def _call(self, operation: str, **arguments: Any) -> Json:
-        def attempt() -> Json:
-            with calling(self._url):
-                return dict(getattr(self._mirror.client, operation)(Bucket=self._root.bucket, **arguments))
-
-        return patiently(attempt, Deadline())
+        self._root = self._mirror.root
+        self._bucket = Bucket(s3_client, self._root.bucket)
 
     def _objects(self, below: str) -> Iterator[Json]:
-        following: Json = {}
-        while True:
-            page = self._call("list_objects_v2", Prefix=self._root.key(below), **following)
-            yield from page.get("Contents", ())
-            if not page.get("IsTruncated"):
-                return
-            following = {"ContinuationToken": page["NextContinuationToken"]}
+        return self._bucket.objects(self._root.key(below))
 
     def _record(self, identity: str) -> Record | None:
         try:
             return self._mirror.record(identity, Deadline())
         except WeightsError as error:
-            if error.fault in (Fault.MISS, Fault.CORRUPT_MANIFEST):
+            if error.code in (WeightsCode.MISS, WeightsCode.CORRUPT_MANIFEST):
                 return None
             raise
 
-    def has(self, identity: str) -> bool:
-        with as_failures():
-            return self._record(identity) is not None
-
     def identities(self) -> list[str]:
-        """Of the complete copies, from the listing alone."""
+        """Returns the identities of the complete copies, from the bucket's listing alone."""
         with as_failures():
             keys = {item["Key"] for item in self._objects("")}
         found = {key.removeprefix(self._root.key("")).partition("/")[0] for key in keys}
@@ -104,7 +88,7 @@ class MirrorBucket:
                     sent += file.size
             if record is None:
                 body = Record.of(manifest, computed).dumps().encode()
-                self._call("put_object", Key=self._mirror.record_key(manifest.identity), Body=body)
+                self._bucket.call("put_object", Key=self._mirror.record_key(manifest.identity), Body=body)
         return sent
 
     def _copy(self, file: File, origin: Origin, key: str, progress: Progress) -> Checksum:
@@ -116,23 +100,25 @@ class MirrorBucket:
 
         def checked() -> Checksum:
             if file.checksum not in (None, computed := digest.result()):
-                raise WeightsError(Fault.CHECKSUM_MISMATCH, f"{file.name} fails its {computed.algorithm} checksum")
+                raise WeightsError(
+                    WeightsCode.CHECKSUM_MISMATCH, f"{file.name} fails its {computed.algorithm} checksum"
+                )
             return computed
 
         if file.size <= size:
             digest.update(data := read(0))
             checksum = checked()
-            self._call("put_object", Key=key, Body=data, ChecksumCRC32=_crc32(data))
+            self._bucket.call("put_object", Key=key, Body=data, ChecksumCRC32=_crc32(data))
             progress(file.size)
             return checksum
 
-        begun = self._call("create_multipart_upload", Key=key, ChecksumAlgorithm="CRC32")
+        begun = self._bucket.call("create_multipart_upload", Key=key, ChecksumAlgorithm="CRC32")
         upload, parts = {"Key": key, "UploadId": begun["UploadId"]}, []
 
         def send(start: int) -> tuple[bytes, Json]:
             data = read(start)
             part = {"PartNumber": start // size + 1, "ChecksumCRC32": _crc32(data)}
-            return data, part | {"ETag": self._call("upload_part", Body=data, **upload, **part)["ETag"]}
+            return data, part | {"ETag": self._bucket.call("upload_part", Body=data, **upload, **part)["ETag"]}
 
         try:
             for data, part in _in_order(send, range(0, file.size, size), stop):
@@ -140,10 +126,10 @@ class MirrorBucket:
                 parts.append(part)
                 progress(len(data))
             checksum = checked()
-            self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+            self._bucket.call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
         except BaseException:
             with suppress(WeightsError):
-                self._call("abort_multipart_upload", **upload)
+                self._bucket.call("abort_multipart_upload", **upload)
             raise
         return checksum
 
@@ -153,7 +139,7 @@ class MirrorBucket:
             for identity, group in groupby(self._objects(""), lambda item: item["Key"][len(root) :].partition("/")[0]):
                 if IDENTITY.fullmatch(identity):
                     items, record = list(group), None
-                    # One that another release wrote, or that is misplaced, must not hide the rest.
+                    # A record that another release wrote, or that is misplaced, must not hide the other copies.
                     try:
                         record = self._record(identity)
                     except WeightsError as error:
@@ -165,7 +151,7 @@ class MirrorBucket:
         return found
 
     def verify(self, identity: str, progress: Progress = _unheeded, quarantine: bool = True) -> list[str]:
-        """The names of the corrupt files. They and the record are removed, so pods miss and a push repairs."""
+        """Returns the corrupt files' names. They and the record are removed, so pods miss and a push repairs."""
         files, stop = self._mirror.files(identity), Deadline()
 
         def read(file: File) -> Iterator[bytes]:
@@ -197,8 +183,8 @@ class MirrorBucket:
 
     def _delete(self, identity: str, keys: list[str]) -> None:
         # The record goes first, so a copy is never taken for complete while it is being removed.
-        self._call("delete_object", Key=self._mirror.record_key(identity))
-        each(lambda key: self._call("delete_object", Key=key), keys, THREADS, Deadline())
+        self._bucket.call("delete_object", Key=self._mirror.record_key(identity))
+        each(lambda key: self._bucket.call("delete_object", Key=key), keys, THREADS, Deadline())
 
 
 def _in_order(send: Callable[[int], tuple[bytes, Json]], starts: range, stop: Deadline) -> Iterator[tuple[bytes, Json]]:

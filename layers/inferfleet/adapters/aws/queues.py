@@ -13,9 +13,9 @@ from inferfleet.model.resources import Resources
 
 
 class Queue:
-    def __init__(self, session: boto3.Session, resources: Resources, region: str) -> None:
-        self._sqs, self._region = client(session, "sqs", region, HASTY), region
-        self._url = f"{self._sqs.meta.endpoint_url}/{resources.settings.account_of(region)}/{resources.queue}"
+    def __init__(self, session: boto3.Session, resources: Resources, cluster: str) -> None:
+        self._sqs, self._cluster = client(session, "sqs", resources.settings.region_of(cluster), HASTY), cluster
+        self._url = f"{self._sqs.meta.endpoint_url}/{resources.settings.account_of(cluster)}/{resources.queue}"
 
     def send(self, name: str) -> None:
         # FIFO queues drop a repeated deduplication id for five minutes, so each message has its own.
@@ -25,20 +25,20 @@ class Queue:
                 QueueUrl=self._url, MessageBody=name, MessageGroupId=name, MessageDeduplicationId=unique
             )
         except (BotoCoreError, ClientError) as error:
-            log_error("could not enqueue; the next sweep will", error, region=self._region, endpoint=name)
+            log_error("could not enqueue; the next sweep will", error, cluster=self._cluster, endpoint=name)
 
     def return_soon(self, receipt: str, seconds: int) -> None:
-        """A message in flight holds up the later ones of its endpoint."""
+        """Shortens a failed message's wait, because while it is in flight it holds up its endpoint's later ones."""
         try:
             self._sqs.change_message_visibility(QueueUrl=self._url, ReceiptHandle=receipt, VisibilityTimeout=seconds)
         except (BotoCoreError, ClientError) as error:
-            log_error("could not shorten a message's retry", error, region=self._region)
+            log_error("could not shorten a message's retry", error, cluster=self._cluster)
 
 
 class Queues:
     def __init__(self, session: boto3.Session, resources: Resources) -> None:
-        self._queues = {region: Queue(session, resources, region) for region in resources.settings.clusters}
+        self._queues = {cluster: Queue(session, resources, cluster) for cluster in resources.settings.clusters}
         self._pool = ThreadPoolExecutor(32)
 
-    def send(self, regions: Iterable[str], name: str) -> None:
-        list(self._pool.map(lambda region: self._queues[region].send(name), self._queues.keys() & regions))
+    def send(self, clusters: Iterable[str], name: str) -> None:
+        list(self._pool.map(lambda cluster: self._queues[cluster].send(name), self._queues.keys() & clusters))

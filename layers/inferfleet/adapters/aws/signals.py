@@ -1,11 +1,10 @@
 """Prometheus and CloudWatch alarms, as a cluster's functions reach them."""
 
 import json
-import re
 import threading
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import boto3
 import urllib3
@@ -15,12 +14,10 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from inferfleet.decide.cluster.analysis.meter import Unread
+from inferfleet.model.api.settings import workspace_of
 
 TIMEOUT_SECONDS = 4
 LARGEST_ANSWER = 1 << 20
-_MANAGED_HOST = re.compile(
-    r"(?:.+\.)?aps-workspaces(?:-fips)?\.([-a-z0-9]+)\.(?:(?:vpce\.)?amazonaws\.com(?:\.cn)?|api\.aws)"
-)
 
 
 class Prometheus:
@@ -54,14 +51,13 @@ class Prometheus:
 
     def _headers(self, url: str, body: str) -> dict[str, str]:
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        managed = _MANAGED_HOST.fullmatch(urlsplit(url).hostname or "")
-        if not managed:
+        if not (workspace := workspace_of(url)):
             return headers
         with self._lock:
             self._session = self._session or boto3.Session()
             credentials = self._session.get_credentials()
         request = AWSRequest("POST", url, data=body, headers=headers)
-        SigV4Auth(credentials and credentials.get_frozen_credentials(), "aps", managed[1]).add_auth(request)
+        SigV4Auth(credentials and credentials.get_frozen_credentials(), "aps", workspace.region).add_auth(request)
         return dict(request.headers)
 
 
@@ -86,7 +82,7 @@ class Alarms:
         self._client: Any = None
 
     def states(self, names: Sequence[str]) -> dict[str, str] | Unread:
-        """The state of each of these metric alarms that exists. Composite ones would need a grant on every alarm."""
+        """Returns the states of the metric alarms that exist. Composite alarms would need a grant on every alarm."""
         try:
             if self._client is None:
                 config = Config(connect_timeout=2, read_timeout=TIMEOUT_SECONDS, retries={"total_max_attempts": 2})

@@ -11,23 +11,25 @@ from urllib.parse import quote
 
 import boto3
 
+from inferfleet.adapters.aws.buckets import Bucket
 from inferfleet.decide.render.weight_files import worth_loading
+from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import Json
 from inferfleet.model.failure import Code, FailureError
 from inferfleet.weights import s3
 from inferfleet.weights.checksums import Checksum
 from inferfleet.weights.deadline import Deadline
-from inferfleet.weights.faults import Fault, WeightsError
+from inferfleet.weights.errors import WeightsCode, WeightsError
 from inferfleet.weights.hub import Hub, Snapshot
 from inferfleet.weights.manifest import COMMIT, REPOSITORY, File, Manifest, split_s3
-from inferfleet.weights.origin import Origin, patiently
+from inferfleet.weights.origin import Origin, with_retries
 from inferfleet.weights.parallel import each
 
 THREADS = 16
 # A listing may be this many times longer than the files that are kept of it.
 LISTED_PER_KEPT = 10
 PARTS_SAMPLED = 8
-# In order of preference. The pod computes the last two in Python, so an ETag that is an MD5 goes before them.
+# These are in order of preference. Pods compute the slow ones in Python, so an MD5 ETag goes before them.
 _FAST = "sha256", "sha512", "sha1", "crc32", "md5"
 _SLOW = "crc64nvme", "crc32c"
 
@@ -45,7 +47,7 @@ def as_failures() -> Iterator[None]:
     try:
         yield
     except WeightsError as error:
-        raise FailureError(Code(error.fault), error.message) from error
+        raise FailureError(Code(error.code), error.message) from error
 
 
 def s3_client(session: boto3.Session, region: str | None = None) -> Any:
@@ -59,12 +61,12 @@ class Sources:
             self._hub = Hub(hub_endpoint, hub_token, THREADS)
 
     def pin(self, model_source: str, bounds: Bounds | None = None, only: Sequence[str] = ()) -> Manifest:
-        """`only` has patterns of file names, in place of our own choice."""
+        """`only` holds patterns of the file names to fetch, and replaces the default choice of files."""
         bounds = bounds or Bounds()
-        deadline = Deadline(bounds.seconds, Fault.TIMEOUT)
+        deadline = Deadline(bounds.seconds, WeightsCode.TIMEOUT)
         with as_failures():
-            if model_source.startswith("s3://"):
-                manifest = _Bucket(self._s3, model_source, deadline).pin(bounds, only)
+            if is_s3(model_source):
+                manifest = _S3Source(self._s3, model_source, deadline).pin(bounds, only)
             else:
                 manifest = _pin_model(self._hub, model_source, bounds, only, deadline)
             manifest.require_within(bounds.max_bytes)
@@ -80,23 +82,25 @@ def _listed(source: str, found: Iterator[tuple[str, Json]], bounds: Bounds) -> d
     most = bounds.max_files * LISTED_PER_KEPT
     listed = list(islice(found, most + 1))
     if len(listed) > most:
-        raise WeightsError(Fault.TOO_LARGE, f"{source} has more than {most:,} files; name one model's directory")
+        raise WeightsError(WeightsCode.TOO_LARGE, f"{source} has more than {most:,} files; name one model's directory")
     return {name: about for name, about in listed if name and not name.endswith("/")}
 
 
 def _chosen(source: str, listed: dict[str, Json], bounds: Bounds, only: Sequence[str]) -> list[str]:
     names = worth_loading(listed, only)
     if not names:
-        raise WeightsError(Fault.NOT_FOUND, f"{source} has no files to load")
+        raise WeightsError(WeightsCode.NOT_FOUND, f"{source} has no files to load")
     if len(names) > bounds.max_files:
-        raise WeightsError(Fault.TOO_LARGE, f"{source} has {len(names):,} files; the limit is {bounds.max_files:,}")
+        raise WeightsError(
+            WeightsCode.TOO_LARGE, f"{source} has {len(names):,} files; the limit is {bounds.max_files:,}"
+        )
     return names
 
 
 def _pin_model(hub: Hub, source: str, bounds: Bounds, only: Sequence[str], deadline: Deadline) -> Manifest:
     repository, _, revision = source.partition("@")
     if not REPOSITORY.fullmatch(repository) or revision in (".", ".."):
-        raise WeightsError(Fault.INVALID_OPTIONS, f"{source!r} is not a Hugging Face id")
+        raise WeightsError(WeightsCode.INVALID_OPTIONS, f"{source!r} is not a Hugging Face id")
 
     def tree(commit: str) -> Iterator[tuple[str, Json]]:
         for page in hub.pages(f"models/{repository}/tree/{commit}?recursive=true", source):
@@ -111,13 +115,15 @@ def _pin_model(hub: Hub, source: str, bounds: Bounds, only: Sequence[str], deadl
             listed = _listed(source, tree(commit), bounds)
             names = _chosen(source, listed, bounds, only)
             if about.get("gated"):
-                # Anyone may list a gated model, and read its card.
+                # Anyone may list a gated model and read its card, so only asking for a weight file proves access.
                 hub.locate(repository, commit, max(names, key=lambda name: listed[name]["size"]))
             return Manifest(repository, tuple(_model_file(listed[name]) for name in names), commit)
         except (LookupError, TypeError, ValueError) as error:
-            raise WeightsError(Fault.UNAVAILABLE, f"{source}: the answer is not that of a Hugging Face hub") from error
+            raise WeightsError(
+                WeightsCode.UNAVAILABLE, f"{source}: the answer is not that of a Hugging Face hub"
+            ) from error
 
-    return patiently(attempt, deadline)
+    return with_retries(attempt, deadline)
 
 
 def _model_file(item: Json) -> File:
@@ -127,49 +133,42 @@ def _model_file(item: Json) -> File:
     return File(item["path"], item["size"], Checksum("git-sha1", item["oid"]))
 
 
-class _Bucket:
+class _S3Source:
     def __init__(self, client: Any, url: str, deadline: Deadline) -> None:
-        self._client, self._url, self._deadline = client, url, deadline
-        self._bucket, self._prefix = split_s3(url)
+        name, self._prefix = split_s3(url)
+        self._bucket, self._url, self._deadline = Bucket(client, name, deadline), url, deadline
 
-    def _call(self, operation: str, what: str, **arguments: Any) -> Json:
-        def attempt() -> Json:
-            with s3.calling(f"s3://{self._bucket}/{what}"):
-                return dict(getattr(self._client, operation)(Bucket=self._bucket, **arguments))
-
-        return patiently(attempt, self._deadline)
+    def _head(self, key: str, **arguments: Any) -> Json:
+        return self._bucket.call("head_object", Key=key, **arguments)
 
     def _objects(self) -> Iterator[tuple[str, Json]]:
-        prefix, following = f"{self._prefix}/" if self._prefix else "", dict[str, str]()
-        while True:
-            page = self._call("list_objects_v2", prefix, Prefix=prefix, **following)
-            yield from ((item["Key"].removeprefix(prefix), item) for item in page.get("Contents", ()))
-            if not page.get("IsTruncated"):
-                return
-            following = {"ContinuationToken": page["NextContinuationToken"]}
+        prefix = f"{self._prefix}/" if self._prefix else ""
+        return ((item["Key"].removeprefix(prefix), item) for item in self._bucket.objects(prefix))
 
     def pin(self, bounds: Bounds, only: Sequence[str]) -> Manifest:
         folder, listed = self._prefix, _listed(self._url, self._objects(), bounds)
         if not listed and self._prefix and not self._url.endswith("/"):
             folder, _, name = self._prefix.rpartition("/")
-            head = self._call("head_object", self._prefix, Key=self._prefix)
+            head = self._head(self._prefix)
             listed = {name: {"Key": self._prefix, "ETag": head["ETag"]}}
         names = _chosen(self._url, listed, bounds, only)
         try:
             files = each(lambda name: self._file(name, listed[name]), names, THREADS, self._deadline)
         except WeightsError as error:
-            if error.fault in (Fault.SOURCE_CHANGED, Fault.NOT_FOUND):
-                raise WeightsError(Fault.UNAVAILABLE, f"{self._url} changed while it was being pinned") from error
+            if error.code in (WeightsCode.SOURCE_CHANGED, WeightsCode.NOT_FOUND):
+                raise WeightsError(WeightsCode.UNAVAILABLE, f"{self._url} changed while it was being pinned") from error
             raise
-        return Manifest(f"s3://{self._bucket}/{folder}".rstrip("/"), tuple(files))
+        return Manifest(f"s3://{self._bucket.name}/{folder}".rstrip("/"), tuple(files))
 
     def _file(self, name: str, listed: Json) -> File:
         key = listed["Key"]
-        head = self._call("head_object", key, Key=key, IfMatch=listed["ETag"], ChecksumMode="ENABLED")
+        head = self._head(key, IfMatch=listed["ETag"], ChecksumMode="ENABLED")
         archived = head.get("StorageClass") in ("GLACIER", "DEEP_ARCHIVE") or "ArchiveStatus" in head
         if archived and 'ongoing-request="false"' not in head.get("Restore", ""):
-            raise WeightsError(Fault.ACCESS_DENIED, f"s3://{self._bucket}/{key} is archived; restore it first")
-        # "null" is no version: the next upload replaces it.
+            raise WeightsError(
+                WeightsCode.ACCESS_DENIED, f"s3://{self._bucket.name}/{key} is archived; restore it first"
+            )
+        # The version "null" pins nothing, because the next upload replaces it.
         version = None if head.get("VersionId") == "null" else head.get("VersionId")
         file = File(name, head["ContentLength"], None, head["ETag"], version)
         for algorithm, value, count in self._checksums(head):
@@ -179,7 +178,7 @@ class _Bucket:
         return file
 
     def _checksums(self, head: Json) -> Iterator[tuple[str, str, int]]:
-        """Best first: the algorithm, the value, and how many parts it is composed of, or 0."""
+        """Yields the usable checksums, best first: algorithm, value, and number of parts (0 for a whole file)."""
         etag, _, etag_parts = head["ETag"].strip('"').partition("-")
         uploaded_parts = int(etag_parts) if etag_parts.isdecimal() else 0
 
@@ -195,16 +194,16 @@ class _Bucket:
         yield from additional(_FAST)
         # Under KMS or a customer's key, and in a directory bucket, an ETag only looks like an MD5.
         plain = head.get("ServerSideEncryption", "AES256") == "AES256" and "SSECustomerAlgorithm" not in head
-        if plain and not self._bucket.endswith("--x-s3") and re.fullmatch(r"[0-9a-f]{32}", etag):
+        if plain and not self._bucket.name.endswith("--x-s3") and re.fullmatch(r"[0-9a-f]{32}", etag):
             yield "md5", etag, uploaded_parts
         yield from additional(_SLOW)
 
     def _parts(self, key: str, file: File, count: int) -> tuple[tuple[int, int], ...] | None:
-        """Uploaders nearly always cut equal parts, so all are asked for only if a sample disagrees."""
+        """Returns runs of (part size, count). Parts are nearly always equal, so a sample of them is tried first."""
         sizes: dict[int, int] = {}
 
         def ask(number: int) -> None:
-            sizes[number] = self._call("head_object", key, Key=key, PartNumber=number, **s3.pins(file))["ContentLength"]
+            sizes[number] = self._head(key, PartNumber=number, **s3.pins(file))["ContentLength"]
 
         for number in {1 + step * (count - 1) // (PARTS_SAMPLED - 1) for step in range(PARTS_SAMPLED)}:
             ask(number)

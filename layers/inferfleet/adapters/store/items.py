@@ -51,7 +51,7 @@ class Items:
         return (Row(found) for page in pages for found in page["Items"])
 
     def create(self, item: Json) -> bool:
-        """False if there is such an item already."""
+        """Returns False if an item of that name exists already."""
         return self._attempt(
             self._dynamodb.put_item, Item=typed(item), ConditionExpression=f"attribute_not_exists({KEY})"
         )
@@ -59,7 +59,7 @@ class Items:
     def update(
         self, row: Row, values: Mapping[str, Any], remove: Iterable[str] = (), guard: Iterable[str] = ()
     ) -> bool:
-        """False if the row is gone, or the user's fields or those in `guard` have changed."""
+        """Returns False if the row is gone, or if the user's fields or those in `guard` have changed."""
         request = _unchanged(row, (*_USERS, *guard))
         names, given = request["ExpressionAttributeNames"], request.setdefault("ExpressionAttributeValues", {})
         sets, removes = [], []

@@ -15,7 +15,7 @@ from inferfleet.model.state.base import FORMAT
 from inferfleet.model.state.migrations import FROM_FORMAT_1
 
 BATCH_GET_LIMIT = 100
-# A revision repeats its env in each cluster's rendering, further apart than zlib looks.
+# LZMA is used because a revision repeats its env in each cluster's rendering, further apart than zlib looks.
 _LARGEST_DICTIONARY, _SMALLEST_DICTIONARY = 1 << 18, 1 << 12
 
 Key = tuple[str, str]
@@ -102,7 +102,7 @@ class Records:
         return ((row["sk"]["S"], row) for page in pages for row in page["Items"])
 
     def last_rows(self, partition: str, count: int) -> list[Json]:
-        """The highest sort key first."""
+        """Returns the rows with the highest sort keys, highest first."""
         rows: list[Json] = self.dynamodb.query(
             TableName=self.table,
             KeyConditionExpression="pk = :pk",

@@ -15,7 +15,7 @@ __all__ = ["Import", "Imported", "import_documents", "table_rows"]
 def import_documents(
     documents: Iterable[Json], *, regions: Sequence[str] = (), namespace: str | None = None, name: str | None = None
 ) -> Import:
-    """From Kubernetes objects, Lists of them and GCO's rows, in any mix. The options replace what those say."""
+    """Imports any mix of Kubernetes objects, Lists and GCO's rows. The options override what the documents say."""
     documents = list(documents)
     result = from_manifests([one for one in documents if KEY not in one])
     for row in (one for one in documents if KEY in one):

@@ -1,4 +1,4 @@
-"""The parts of a pod that the spec has fields for. Each function takes what it carries out of the pod."""
+"""Moves each part of a pod that the spec has a field for out of the pod and into the spec."""
 
 import math
 import re
@@ -28,7 +28,7 @@ def _problems(spec: Json) -> list[str]:
 
 
 def _put(spec: Json, **fields: Any) -> bool:
-    """Only if the spec admits them. What it does not stays in the pod, and so goes into the patch."""
+    """Sets the fields if the spec stays valid, and says whether it did. What is left goes into the patch."""
     given = {name: value for name, value in fields.items() if not is_blank(value)}
     if _problems(spec | given):
         return False
@@ -57,12 +57,15 @@ def devices(spec: Json, server: Json) -> None:
     if _put(spec, resources={side: sides[side] for side in ("requests", "limits") if sides.get(side)}):
         for side in ("requests", "limits"):
             sides.pop(side, None)
+    elif limits := sides.get("limits"):
+        # The patch must also remove our default requests, which could be above these limits.
+        sides["requests"] = dict.fromkeys(sorted(limits.keys() & {"cpu", "memory"})) | sides.get("requests", {})
     if not sides:
         server.pop("resources", None)
 
 
 def program(spec: Json, server: Json, endpoint: Imported) -> None:
-    """The command line, kept so that the preset changes nothing of what the engine does."""
+    """Moves the command line, and keeps the preset from changing what the engine does."""
     _move(spec, "command", server, "command")
     _move(spec, "args", server, "args")
     parsed = Spec.model_validate(spec)
@@ -73,7 +76,7 @@ def program(spec: Json, server: Json, endpoint: Imported) -> None:
             f"framework is generic, since the {parsed.preset} preset would replace the image's entrypoint; canaries "
             "are then judged without the engine's metrics"
         )
-    # TGI alone spreads over every GPU unless told otherwise.
+    # Every engine but TGI uses one GPU by default, where the preset would spread it over all.
     elif parsed.preset != "tgi" and flag_value(started.args[len(parsed.args) :], engine.parallel_flags):
         spec["args"] = [*parsed.args, engine.parallel_flags[0], "1"]
         endpoint.notes.append(f"{engine.parallel_flags[0]} 1 keeps the engine's default; without it, all GPUs are used")
@@ -117,7 +120,7 @@ def ports(spec: Json, pod: Json, targets: list[Any], endpoint: Imported) -> int:
 
 
 def health(spec: Json, server: Json, port: int) -> bool:
-    """Whether it is known how to ask the server for its health. The probes stay in the pod, to be matched exactly."""
+    """Returns whether the server's health check is known. The probes stay in the pod, to be copied exactly."""
     probes = [server[name] for name in ("readinessProbe", "livenessProbe", "startupProbe") if name in server]
     if startup := server.get("startupProbe"):
         seconds = startup.get("initialDelaySeconds", 0) + startup["periodSeconds"] * startup["failureThreshold"]

@@ -1,4 +1,4 @@
-"""Rows of a Global Capacity Orchestrator's table. They are items already, but for what only GCO knows."""
+"""Imports a Global Capacity Orchestrator's rows, which are items once the fields that only GCO knows are dropped."""
 
 import boto3
 from botocore.exceptions import ClientError

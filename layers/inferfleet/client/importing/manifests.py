@@ -16,7 +16,7 @@ from inferfleet.model.names import SERVICE_PORT, is_reserved
 
 _BOOKKEEPING = re.compile(r"(kubectl|deployment)\.kubernetes\.io/|meta\.helm\.sh/|kubernetes\.io/change-cause")
 _ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}
-# Values that say nothing: the API server's own.
+# The API server fills these values in, so dropping them loses nothing.
 _DEPLOYMENT_DEFAULTS: Json = {
     "strategy": [_ROLLING, {"type": "RollingUpdate"}],
     "progressDeadlineSeconds": [600],
@@ -29,7 +29,7 @@ _COUNTS = re.compile(r"([pP]ort|[rR]eplicas|Seconds|Threshold|Utilization|Percen
 
 
 def _counted(value: Any, key: str = "") -> Any:
-    """Templates and generators write 8000 as "8000" and as 8000.0."""
+    """Makes integers of counts, since templates and generators write 8000 as "8000" or 8000.0."""
     if isinstance(value, dict) and key not in TEXT_MAPS:
         return {name: _counted(part, name) for name, part in value.items()}
     if isinstance(value, list):
@@ -80,7 +80,7 @@ def _unread(thing: Json, read: Iterable[str], defaults: Json) -> list[str]:
 
 def _endpoint(deployment: Json, companions: list[Json]) -> Imported:
     metadata, written = deployment["metadata"], str(plain_text(deployment["metadata"]["name"]))
-    # A Deployment's name may have dots, a digit first and more length. Any other fault is reported as it stands.
+    # A Deployment's name may have dots, start with a digit or be longer. Any other flaw is left to validation.
     name = re.sub(r"^(?=[0-9])", "m-", written.replace(".", "-"))[:63].rstrip("-")
     name = name if re.fullmatch(NAME, name) else written
     services = [one for one in companions if one["kind"] == "Service"]

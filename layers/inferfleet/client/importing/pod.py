@@ -1,12 +1,12 @@
 """A pod template as a spec: fields where there are any, and a patch for what rendering those still lacks."""
 
-from collections.abc import Iterator
+import re
 from typing import Any
 
 from inferfleet.client.errors import InferfleetError
 from inferfleet.client.importing import fields
 from inferfleet.client.importing.result import STRICTEST, Imported
-from inferfleet.client.importing.template import PROBES
+from inferfleet.decide.render.patches import PROBES, by_name, differences
 from inferfleet.decide.render.pod import render, revision_of
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.spec import Spec
@@ -14,7 +14,7 @@ from inferfleet.model.base import Json
 from inferfleet.model.image import Image
 from inferfleet.model.names import is_reserved
 
-# Maps in which one key excludes another, so ours cannot stay beside the original's.
+# These parts must end up exactly as the original has them, so the patch removes what our rendering adds.
 _WHOLE = (*PROBES, "preStop", "env", "volumes", "volumeMounts")
 
 
@@ -23,13 +23,8 @@ def _rendered(spec: Json) -> Json:
     return render("any", revision_of("any", "any", Spec.model_validate(spec)), settings, settings.home_region).template
 
 
-def _by_name(entries: Any) -> dict[str, Json] | None:
-    named = isinstance(entries, list) and all(isinstance(one, dict) and "name" in one for one in entries)
-    return {one["name"]: one for one in entries} if named and entries else None
-
-
 def _patch(ours: Any, wanted: Any, whole: bool = False) -> Any:
-    """What to merge into `ours` so that it has all of `wanted`; if `whole`, and nothing else."""
+    """Returns the patch that gives `ours` all of `wanted`. With `whole`, it also removes what `wanted` lacks."""
     if isinstance(ours, dict) and isinstance(wanted, dict):
         patch: Json = dict.fromkeys(sorted(ours.keys() - wanted.keys())) if whole else {}
         for key, value in wanted.items():
@@ -38,23 +33,16 @@ def _patch(ours: Any, wanted: Any, whole: bool = False) -> Any:
             elif ours[key] != value and (part := _patch(ours[key], value, whole or key in _WHOLE)) not in ({}, []):
                 patch[key] = part
         return patch
-    if (present := _by_name(ours)) and _by_name(wanted):
+    if (present := by_name(ours)) and by_name(wanted):
         parts = [(one["name"], _patch(present.get(one["name"]), one, whole)) for one in wanted]
         return [{"name": name} | part for name, part in parts if part]
     return wanted
 
 
-def _lacking(ours: Any, wanted: Any, path: str) -> Iterator[str]:
-    if isinstance(ours, dict) and isinstance(wanted, dict):
-        for key, value in wanted.items():
-            yield from _lacking(ours.get(key), value, f"{path}.{key}")
-    elif (present := _by_name(ours)) and _by_name(wanted):
-        for one in wanted:
-            where = f"{path}[{one.get('mountPath', one['name'])}]"
-            gaps = [] if one in ours else list(_lacking(present.get(one["name"]), one, where))
-            yield from [where] if gaps and "mountPath" in one else gaps
-    elif ours != wanted and wanted != []:
-        yield path
+def _lacking(ours: Json, wanted: Json) -> list[str]:
+    """Returns the paths of what `wanted` has and `ours` does not. A mount is named once, as a whole."""
+    paths = (path for path, value in differences(ours, wanted) if value not in (None, []))
+    return list(dict.fromkeys(re.sub(r"(volumeMounts\[.*\]).*", r"\1", path) for path in paths))
 
 
 def _additions(spec: Json, original: Json, rendered: Json) -> str:
@@ -73,7 +61,7 @@ def _additions(spec: Json, original: Json, rendered: Json) -> str:
 
 
 def spec_of(template: Json, targets: list[Any], endpoint: Imported) -> Json:
-    """`template` is tidied, and is used up."""
+    """`template` must come from `tidied`. This function changes it, moving its fields into the spec."""
     pod, labels = template["spec"], template["metadata"].get("labels", {})
     server = pod["containers"][0]
     spec: Json = {"image": server["image"]}
@@ -90,7 +78,7 @@ def spec_of(template: Json, targets: list[Any], endpoint: Imported) -> Json:
     fields.environment(spec, server)
     fields.volumes(spec, pod)
     fields.surroundings(spec, template)
-    # Ours would restart a server that was never restarted, or ask a path that it may not have.
+    # Our default probes could restart a server that had no liveness probe, or ask a path that it lacks.
     server |= {name: None for name in PROBES if name not in server and (name == "livenessProbe" or not askable)}
     if not (askable or server["readinessProbe"]):
         endpoint.notes.append(
@@ -101,7 +89,7 @@ def spec_of(template: Json, targets: list[Any], endpoint: Imported) -> Json:
     if patch := _patch(_rendered(spec), template):
         spec["pod_patch"] = patch
     rendered = _rendered(spec)
-    endpoint.lost += [f"the pod's {path.removeprefix('.')}" for path in _lacking(rendered, template, "")]
+    endpoint.lost += [f"the pod's {path}" for path in _lacking(rendered, template)]
     if added := _additions(spec, pod, rendered["spec"]):
         endpoint.notes.append(f"inferfleet adds {added}")
     return spec

@@ -1,4 +1,4 @@
-"""Brings a pod template to one form, whether a person or the API server wrote it, with the names that ours use."""
+"""Normalises a pod template, whether a person or the API server wrote it, and renames its parts as we name ours."""
 
 import re
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from typing import Any
 
 from inferfleet.client.importing.result import Imported
 from inferfleet.decide.render.nodes import DEVICES
+from inferfleet.decide.render.patches import PROBES
 from inferfleet.model.base import Json, plain_text
 from inferfleet.model.names import SERVER
 
-PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 SHARED_MEMORY = "/dev/shm"
 _PROBE_DEFAULTS = {"periodSeconds": 10, "timeoutSeconds": 1, "failureThreshold": 3}
 _DEFAULTS = {
@@ -27,7 +27,7 @@ _DEFAULTS = {
     "terminationMessagePath": "/dev/termination-log",
     "terminationMessagePolicy": "File",
 }
-# Their keys are the user's own, and their values are text whatever they look like.
+# These maps' keys are the user's own, and their values are text whatever they look like.
 TEXT_MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "requests", "limits", "volumeAttributes")
 _TEXTS = ("value", "values", "args", "command", "name", "key", "subPath")
 
@@ -109,7 +109,7 @@ def tidied(template: Json, targets: list[Any], endpoint: Imported) -> Json:
     for probe in PROBES:
         if probe in server:
             server[probe] = _PROBE_DEFAULTS | server[probe]
-    # The ports get other names.
+    # Importing renames the ports, so probes and hooks must refer to them by number.
     for handler in _maps([server.get(key) for key in (*PROBES, "lifecycle")]):
         if isinstance(handler.get("port"), str):
             handler["port"] = port_of(server, handler["port"]) or handler["port"]

@@ -12,7 +12,7 @@ from inferfleet.decide.control.pinning import PinPendingError, pins_for
 from inferfleet.decide.control.revisions import configure, register
 from inferfleet.decide.control.world import World
 from inferfleet.decide.render.admission import admit
-from inferfleet.decide.render.pod import merge
+from inferfleet.decide.render.patches import merge
 from inferfleet.model.api.item import INTENT, MIRROR, NAME, PATH_ROOT, Item, as_note, desired_state
 from inferfleet.model.api.settings import Gateway
 from inferfleet.model.api.spec import REPLACE_FIELDS, Spec

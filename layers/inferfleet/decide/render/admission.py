@@ -9,15 +9,18 @@ from pydantic import ValidationError
 
 from inferfleet.decide.render.arguments import MODELS_MOUNT, has_own_command, launch, names_own_model
 from inferfleet.decide.render.nodes import DEVICES, INSTANCE_TYPE, is_pre_ampere
-from inferfleet.decide.render.pod import pod_labels, render, revision_of
+from inferfleet.decide.render.patches import merge
+from inferfleet.decide.render.pod import pod_labels, render, revision_of, server_resources
 from inferfleet.decide.render.pod_policy import NEEDS_AMPERE, account_problems, breaches
+from inferfleet.decide.render.resource_rules import resource_problems
 from inferfleet.decide.render.weights_pod import NODE, SCRATCH, SHARED, VIEW
 from inferfleet.model.api.item import INTENT, Item
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.spec import Spec
+from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import problems
 from inferfleet.model.failure import Code, FailureError
-from inferfleet.model.names import CONFIG_MOUNT, SERVICE_PORT, SERVING_PORT
+from inferfleet.model.names import CONFIG_MOUNT, SERVER, SERVICE_PORT, SERVING_PORT
 
 MAX_INTENT_BYTES = 64 * 1024
 
@@ -48,9 +51,9 @@ def _spec_problems(spec: Spec) -> Iterator[str]:
             if amounts.get(device, expected) != expected:
                 yield f"spec.resources.{side}.{device}: differs from gpu_count and accelerator; set those instead"
     if spec.model_source and engine.model_flags and not spec.command:
-        if spec.model_source.startswith("s3://") and engine.s3_flags is None and spec.weights.mode == "disabled":
+        if is_s3(spec.model_source) and engine.s3_flags is None and spec.weights.mode == "disabled":
             yield f"spec.model_source: {spec.preset} cannot load from S3 with weights disabled"
-        if not spec.model_source.startswith("s3://") and not engine.loads_hub:
+        if not is_s3(spec.model_source) and not engine.loads_hub:
             yield f"spec.model_source: {spec.preset} cannot load a Hugging Face id; use s3://, or model_path"
     taken: list[object] = [SERVING_PORT, (SERVICE_PORT, "tcp"), (launch(spec).port, "tcp")]
     for index, port in enumerate(spec.extra_ports):
@@ -66,23 +69,30 @@ def _spec_problems(spec: Spec) -> Iterator[str]:
 
 def _pod_problems(spec: Spec, regions: list[str], settings: Settings | None) -> Iterator[str]:
     yield from _spec_problems(spec)
+    amounts = server_resources(spec)
+    # Rendering needs the settings, but the server's resources do not, so `validate` can check them too.
+    outline = {"spec": {"containers": [{"name": SERVER, "resources": amounts}]}}
+    yield from resource_problems(merge(outline, spec.pod_patch), amounts)
     if settings is None:
         return
     revision = revision_of("endpoint", "namespace", spec)
     if spec.service_account:
-        # The prefetch Job runs as it, whatever a patch makes of the pod's.
+        # The prefetch Job runs as this account even if a patch gives the serving pod another.
         yield from account_problems(spec.service_account, settings)
     if spec.weights.mode == "required" and not settings.weights.allows(spec.model_source or ""):
         yield f"spec.model_source: the allowed buckets are {', '.join(settings.weights.allowed_buckets) or 'none'}"
     if spec.scaling:
         yield from spec.scaling.refusals(spec.preset, settings.allows_queue)
-    for region in spec.region_overrides.keys() - settings.clusters.keys():
+    for region in spec.region_overrides.keys() - settings.cluster_in.keys():
         yield f"spec.region_overrides.{region}: there is no cluster in that region"
-    for region in regions or list(settings.clusters)[:1]:
-        if spec.model_path and regions and not settings.clusters[region].model_claim:
+    for region in regions or list(settings.cluster_in)[:1]:
+        cluster = settings.cluster_in[region]
+        if spec.model_path and regions and not settings.clusters[cluster].model_claim:
             yield f"spec.model_path: the cluster in {region} has no model_claim in the settings"
         labels = pod_labels(settings.installation, "endpoint", revision.id, spec.in_region(region))
-        yield from breaches(render("endpoint", revision, settings, region), labels, settings)
+        rendering = render("endpoint", revision, settings, cluster)
+        yield from breaches(rendering, labels, settings)
+        yield from resource_problems(rendering.template, amounts)
 
 
 def _deployment_problems(spec: Spec, regions: list[str], settings: Settings | None) -> list[str]:
@@ -117,7 +127,7 @@ def check(raw: Mapping[str, Any], settings: Settings | None) -> tuple[Item | Non
     else:
         regions = item.target_regions
         if item.placement:
-            regions = item.placement.allowed_regions or list(settings.clusters if settings else ())
+            regions = item.placement.allowed_regions or list(settings.cluster_in if settings else ())
         found = _deployment_problems(item.spec, regions, settings)
         if regions and (stray := [r for wave in item.rollout.waves for r in wave if r not in regions]):
             found.append(f"rollout: waves names {', '.join(stray)}, which placement cannot choose")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from inferfleet.model.api.spec import Spec
+from inferfleet.model.api.weights import is_s3
 from inferfleet.model.image import Image
 
 MODELS_MOUNT = "/models"
@@ -31,7 +32,7 @@ def flag_value(arguments: list[str], spellings: tuple[str, ...]) -> str | None:
 
 def model_of(spec: Spec) -> tuple[str | None, str | None]:
     """What the engine is to load, and which Hugging Face revision of it."""
-    if spec.model_source and spec.model_source.startswith("s3://"):
+    if is_s3(spec.model_source):
         return spec.model_source, None
     if spec.model_source:
         model, _, revision = spec.model_source.partition("@")
@@ -74,7 +75,7 @@ def _preset_flags(spec: Spec, port: int, worker: bool) -> dict[tuple[str, ...], 
         flags[engine.model_flags] = model
         if revision:
             flags[("--revision",)] = revision
-        if model.startswith("s3://"):
+        if is_s3(model):
             flags |= {(flag,): value for flag, value in (engine.s3_flags or {}).items()}
     flags |= {(flag,): value for flag, value in engine.flags.items()}
     flags[engine.port_flags] = str(port)

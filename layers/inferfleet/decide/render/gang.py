@@ -1,5 +1,6 @@
 """What a pod needs to be one of a gang."""
 
+from inferfleet.decide.render.patches import HANDLERS, PROBES
 from inferfleet.decide.render.pod_policy import values_at
 from inferfleet.model.api.spec import GangSpec
 from inferfleet.model.base import Json
@@ -7,7 +8,7 @@ from inferfleet.model.names import GROUP_KEY
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 
-# The leader cannot finish its requests without its workers. Runs with: the leader's port.
+# A worker's preStop hook, given the leader's port. It waits, since the leader needs its workers to finish requests.
 WAIT_FOR_LEADER = """\
 import os, socket, sys, time
 while True:
@@ -17,7 +18,7 @@ while True:
 
 
 def gang_affinity(gang: GangSpec, labels: dict[str, str]) -> Json:
-    """Either way a group prefers one zone, since its pods talk all the time."""
+    """A group prefers one zone whether it is packed or spread, since its pods talk all the time."""
 
     def with_its_group(topology: str) -> Json:
         return {"topologyKey": topology, "labelSelector": {"matchLabels": labels}, "matchLabelKeys": [GROUP_KEY]}
@@ -31,11 +32,11 @@ def gang_affinity(gang: GangSpec, labels: dict[str, str]) -> Json:
 
 
 def drop_leader_probes(worker: Json) -> Json:
-    """A patch that only tunes the leader's probe leaves a worker one with no action, which Kubernetes refuses."""
+    """Drops a worker's probes that have no handler, which a patch that only tunes the leader's leaves behind."""
     for container in values_at(worker, "spec.containers.*"):
-        for name in ("startupProbe", "readinessProbe", "livenessProbe"):
+        for name in PROBES:
             probe = next(values_at(container, name), None)
-            if isinstance(probe, dict) and probe.keys().isdisjoint(("exec", "httpGet", "tcpSocket", "grpc")):
+            if isinstance(probe, dict) and probe.keys().isdisjoint(HANDLERS):
                 del container[name]
     return worker
 

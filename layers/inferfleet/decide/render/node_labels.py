@@ -20,12 +20,12 @@ _DEVICE_TRAITS = ("name", "manufacturer", "count", "memory")
 
 
 def plain(label: str) -> str:
-    """Auto Mode's and Karpenter's `instance-*` keys without their prefixes, since pods get them translated."""
+    """Strips Auto Mode's or Karpenter's prefix from an `instance-*` key, since pods get such keys translated."""
     return _VENDOR.sub("", label)
 
 
 def labels_of_type(instance_type: str, machine: Machine) -> dict[str, str | None]:
-    """The labels that follow from the type alone. None: a node of this type has no such label."""
+    """Returns the labels that follow from the type alone, with None for a label that such a node lacks."""
     family, _, size = instance_type.partition(".")
     scheme = re.match(r"([a-z]+)(\d+)", family)
     nvidia = machine.accelerator == "nvidia"
@@ -65,7 +65,7 @@ def meets(requirement: Requirement, value: str | None) -> bool:
 
 
 def admits(requirements: Iterable[Requirement], labels: Mapping[str, str | None]) -> bool:
-    """A requirement on any other label counts as met."""
+    """A requirement on a label that is not in `labels` counts as met."""
     return all(meets(one, labels[one.key]) for one in requirements if one.key in labels)
 
 

@@ -1,11 +1,11 @@
 """A revision's pod, for one cluster."""
 
 import math
-from typing import Any
 
 from inferfleet.decide.render.arguments import MODELS_MOUNT, Launch, flag_value, launch, model_of
 from inferfleet.decide.render.gang import HOST, ZONE, drop_leader_probes, gang_affinity, worker_hook
 from inferfleet.decide.render.nodes import DEVICES, capacity_selector, scheduling
+from inferfleet.decide.render.patches import merge
 from inferfleet.decide.render.weights_pod import (
     VIEW,
     Caches,
@@ -17,6 +17,7 @@ from inferfleet.decide.render.weights_pod import (
 from inferfleet.model.api.placement import Placement
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.spec import Spec
+from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import Json, is_blank
 from inferfleet.model.names import (
     CAPACITY,
@@ -33,7 +34,7 @@ from inferfleet.model.state.assignment import Fetching, Gang, Rendering
 from inferfleet.model.state.endpoint import Revision
 from inferfleet.model.state.placement import Choice
 
-# Runs in the engine's own image, with: seconds to wait first, the port, then the gauges that count open requests.
+# This preStop hook runs in the engine's image. It takes seconds to wait, the port and the gauges of open requests.
 WAIT_UNTIL_IDLE = """\
 import sys, time, urllib.request
 wait, port, *gauges = sys.argv[1:]
@@ -46,9 +47,9 @@ while any(
 ):
     time.sleep(1)
 """
-# After the engine's own drain, it still has to free the GPU and exit.
+# After the engine has drained, it needs this long to free the GPU and exit.
 EXIT_SECONDS = 10
-# With more domains asked for than exist, the emptiest counts as 0, and the skew is a limit per node.
+# If `minDomains` exceeds the number of nodes, the scheduler treats `maxSkew` as a limit of pods per node.
 MORE_THAN_ANY_CLUSTER = 100_000
 _HARDWARE = {"minimum_vram_gb", "minimum_ram_gb", "architecture"}
 
@@ -56,35 +57,13 @@ _HARDWARE = {"minimum_vram_gb", "minimum_ram_gb", "architecture"}
 def revision_of(
     endpoint: str, namespace: str, spec: Spec, placement: Placement | None = None, weights: str | None = None
 ) -> Revision:
-    """What a placement asks of the hardware shapes the pod too. A refresh counts only by the weights that it finds."""
+    """The id covers the placement's hardware needs too. A refresh changes it only if it finds other weights."""
     unrefreshed = spec.model_copy(update={"weights": spec.weights.model_copy(update={"refresh": None})})
     named = unrefreshed.replace_fields() | ({"manifest": weights} if weights else {})
     named |= placement.model_dump(include=_HARDWARE, exclude_none=True) if placement else {}
     return Revision(
         id=digest([endpoint, namespace, named]), namespace=namespace, spec=spec.replace_fields(), weights=weights
     )
-
-
-def merge(base: Any, patch: Any) -> Any:
-    """Maps merge by key and lists of named things by name; null removes; anything else replaces."""
-    if isinstance(patch, dict):
-        merged = dict(base) if isinstance(base, dict) else {}
-        for key, value in patch.items():
-            if value is None:
-                merged.pop(key, None)
-            else:
-                merged[key] = merge(merged.get(key), value)
-        return merged
-    if isinstance(base, list) and isinstance(patch, list) and patch and all(map(_is_named, base + patch)):
-        # A volume that is mounted twice has two entries with one name.
-        changes, names = {entry["name"]: entry for entry in patch}, {entry["name"] for entry in base}
-        added = [merge(None, entry) for entry in patch if entry["name"] not in names]
-        return [merge(entry, changes.get(entry["name"], {})) for entry in base] + added
-    return patch
-
-
-def _is_named(entry: Any) -> bool:
-    return isinstance(entry, dict) and isinstance(entry.get("name"), str)
 
 
 def _filled(fields: Json) -> Json:
@@ -107,7 +86,7 @@ def _env(spec: Spec, port: int) -> list[Json]:
     ]
 
 
-def _resources(spec: Spec) -> Json:
+def server_resources(spec: Spec) -> Json:
     limits = dict(spec.resources.limits)
     defaults = {"cpu": "1", "memory": "4Gi"} if spec.gpu_count else {"cpu": "100m", "memory": "256Mi"}
     requests = {name: amount for name, amount in defaults.items() if name not in limits} | spec.resources.requests
@@ -121,7 +100,7 @@ def _volumes(
 ) -> tuple[list[Json], list[Json]]:
     volumes: list[Json] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
     mounts: list[Json] = [{"name": "shm", "mountPath": "/dev/shm"}]
-    # Always there, so that a first `user_config` needs no restart either.
+    # The ConfigMap is always mounted, so that adding a `user_config` later needs no restart.
     volumes.append({"name": "inferfleet", "configMap": {"name": config_map, "optional": caches is None}})
     mounts.append({"name": "inferfleet", "mountPath": CONFIG_MOUNT, "readOnly": True})
     # A pod that has one claim under two names never starts.
@@ -178,7 +157,7 @@ def _pre_stop(spec: Spec, started: Launch, seconds: int) -> Json:
 
 
 def pod_labels(installation: str, endpoint: str, revision: str, spec: Spec) -> dict[str, str]:
-    """Those of a serving pod."""
+    """Returns the labels of a serving pod."""
     mixed = {CAPACITY: "on-demand"} if spec.capacity_type == "mixed" else {}
     return owner_labels(installation, endpoint) | {REVISION: revision, SERVES: "true"} | mixed
 
@@ -205,15 +184,15 @@ def _container(spec: Spec, region: str, started: Launch, mounts: list[Json]) -> 
         "args": started.args,
         "env": _env(spec, started.port),
         "envFrom": [{"secretRef": {"name": name}} for name in spec.env_from_secrets],
-        "resources": _resources(spec),
+        "resources": server_resources(spec),
         "volumeMounts": mounts,
     }
 
 
 def _reading_pinned(spec: Spec, pinned: str) -> Spec:
-    """The spec as the engine is to see it."""
-    if not (spec.model_source or "").startswith("s3://"):
-        # TGI reads only the older name.
+    """Returns the spec with its source replaced by the pinned copy, which is what the engine is to load."""
+    if not is_s3(spec.model_source):
+        # Both variables are set because TGI reads only the older one.
         hub = dict.fromkeys(("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), spec.env.get("HF_HUB_CACHE", f"{VIEW}/hub"))
         return spec.model_copy(update={"model_source": pinned, "env": hub | spec.env})
     naming = spec.engine.name_flags
@@ -224,12 +203,13 @@ def _reading_pinned(spec: Spec, pinned: str) -> Spec:
 
 
 def render(
-    endpoint: str, revision: Revision, settings: Settings, region: str, choice: Choice | None = None
+    endpoint: str, revision: Revision, settings: Settings, cluster_id: str, choice: Choice | None = None
 ) -> Rendering:
-    spec, cluster = Spec.model_validate(revision.spec).in_region(region), settings.clusters[region]
-    caches = Caches(settings, region) if revision.weights else None
-    # A local path has no loader of the engine's to fall back on.
-    mode = "required" if (spec.model_source or "").startswith("s3://") else spec.weights.mode
+    cluster, region = settings.clusters[cluster_id], settings.region_of(cluster_id)
+    spec = Spec.model_validate(revision.spec).in_region(region)
+    caches = Caches(settings, cluster_id) if revision.weights else None
+    # The engine gets an S3 model as a local path, so it cannot fall back on loading the source itself.
+    mode = "required" if is_s3(spec.model_source) else spec.weights.mode
     spec = _reading_pinned(spec, revision.pinned_source) if revision.pinned_source else spec
     started, own = launch(spec), owner_labels(settings.installation, endpoint)
     labels, of_revision = pod_labels(settings.installation, endpoint, revision.id, spec), own | {REVISION: revision.id}

@@ -13,7 +13,7 @@ from inferfleet.model.state.assignment import Rendering
 
 NEEDS_AMPERE = "SGLang needs an Ampere or newer GPU; choose a family such as g5, g6, g6e, p4d or p5"
 
-# What Pod Security's `baseline` level admits.
+# Pod Security's `baseline` level admits these capabilities and sysctls.
 _CAPABILITIES = [
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
     *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
@@ -37,7 +37,7 @@ _SECURITY: dict[str, list[Any]] = {
     "seLinuxOptions.role": [""],
     "sysctls.*.name": _SYSCTLS,
 }
-# The privilege that any other value at each path needs.
+# Each row has a privilege, a path in the pod, and the values there that do not need the privilege.
 _BASELINE: list[tuple[str, str, list[Any]]] = [
     *(("host_namespaces", name, [False]) for name in ("hostNetwork", "hostPID", "hostIPC")),
     *(("host_namespaces", f"{container}.ports.*.hostPort", [0]) for container in _CONTAINERS),

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from inferfleet.decide.render.patches import by_name, differences
 from inferfleet.model.base import Json
 
 HIDDEN = "***"
-# An argument that holds a value such as 1 or true does not give the variable away.
+# Shorter env values, such as 1 or true, are not hidden in arguments, where they give nothing away.
 SHORTEST_SECRET = 6
-# A patch can set env values, headers and commands at any depth.
+# These fields' values are never shown. A patch can set env values, headers and commands at any depth.
 _NAMED_ONLY = ("env", "pod_patch")
 _ARGUMENTS = ("command", "args")
 _CREDENTIAL = r"((?i:key|token|secret|password))"
@@ -34,17 +35,11 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, dict) and value and not is_variable:
         for key, part in value.items():
             yield from _leaves(part, (*path, key))
-    elif isinstance(value, list) and (by_name := _by_name(value)):
-        yield from _leaves(by_name, path)
+    elif (named := by_name(value)) and len(named) == len(value):
+        for name, entry in named.items():
+            yield from _leaves({key: part for key, part in entry.items() if key != "name"}, (*path, name))
     else:
         yield path, value
-
-
-def _by_name(parts: list[Any]) -> Json | None:
-    named = {str(part["name"]): part for part in parts if isinstance(part, dict) and "name" in part}
-    if len(named) != len(parts):
-        return None
-    return {name: {k: v for k, v in part.items() if k != "name"} for name, part in named.items()}
 
 
 def _command_line(arguments: list[str], env_values: list[str]) -> str:
@@ -85,14 +80,6 @@ def spec_differences(before: Json, after: Json) -> list[Difference]:
     ]
 
 
-def changed_fields(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    """Names only: the values may be env values."""
-    if isinstance(old, list) and isinstance(new, list) and all(isinstance(e, dict) and "name" in e for e in old + new):
-        old, new = ({f"[{entry['name']}]": entry for entry in side} for side in (old, new))
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = ({f"[{index}]": entry for index, entry in enumerate(side)} for side in (old, new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in {**old, **new}:
-            yield from changed_fields(old.get(key), new.get(key), path + (key if key[:1] == "[" else f".{key}"))
-    elif old != new:
-        yield path.removeprefix(".")
+def changed_fields(old: Any, new: Any) -> list[str]:
+    """Returns only the paths that differ, because the values may be env values."""
+    return [path for path, _ in differences(old, new)]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 _HOUSEKEEPING = re.compile(r"(^|/)(\.git[^/]*|\.cache|\.DS_Store)(/|$)|(^|/)\.nfs[^/]*$")
-# What repositories keep beside `model*.safetensors`: the same weights for other runtimes, and the trainer's state.
+# Beside `model*.safetensors`, repositories keep the same weights for other runtimes, and the trainer's state.
 _OTHER_FORMATS = re.compile(
     r"(pytorch_model|tf_model|flax_model|rust_model)[^/]*\.(bin|h5|msgpack|ot)(\.index(\.\w+)?\.json)?"
     r"|[^/]*\.(onnx|onnx_data|onnx\.data|tflite|mlmodel|gguf)"

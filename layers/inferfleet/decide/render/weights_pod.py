@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from inferfleet.model.api.settings import Settings
+from inferfleet.model.api.settings import Cluster, Settings
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import CONFIG_MAP
 from inferfleet.model.names import CONFIG_MOUNT, MANIFEST_FILE, WEIGHTS_CONTAINER
@@ -13,10 +13,10 @@ from inferfleet.weights import shipping
 RUNTIME_PREFIX = "inferfleet-weights-"
 RUNTIME, VIEW = "/opt/inferfleet", "/weights/view"
 SHARED, NODE, SCRATCH = "/weights/shared", "/weights/node", "/weights/scratch"
-# The runtime reaches the source as the engine would.
+# The runtime gets these variables of the engine's, so that it reaches the source as the engine would.
 _PASSED_ON = ("HF_TOKEN", "HF_ENDPOINT", "HTTPS_PROXY", "NO_PROXY", "AWS_")
 _SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}}
-# No limit, so that hashing takes whatever cores the node has idle.
+# There is no CPU limit, so that hashing takes whatever cores the node has idle.
 _FETCHING = {"requests": {"cpu": "100m", "memory": "256Mi"}}
 
 
@@ -30,7 +30,7 @@ def runtime_name() -> str:
 
 
 def runtime_config_map(name: str, namespace: str) -> Json:
-    """Shared by all endpoints of a namespace, and so none's own."""
+    """All endpoints of a namespace share this ConfigMap, so it carries no endpoint's labels."""
     head = {"apiVersion": CONFIG_MAP.api_version, "kind": CONFIG_MAP.name}
     return head | {"metadata": {"name": name, "namespace": namespace}, "immutable": True, "data": runtime_files()}
 
@@ -40,7 +40,11 @@ class Caches:
     """Where one cluster's pods keep weights, best first."""
 
     settings: Settings
-    region: str
+    cluster_id: str
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.settings.clusters[self.cluster_id]
 
     @property
     def account(self) -> str:
@@ -48,28 +52,24 @@ class Caches:
 
     @property
     def shared(self) -> list[Json]:
-        claimed = self.settings.clusters[self.region].model_claim
+        claimed = self.cluster.model_claim
         return [{"name": "models", "mountPath": SHARED, "subPath": "inferfleet-weights"}] if claimed else []
 
     @property
     def mounts(self) -> list[Json]:
-        on_node = self.settings.clusters[self.region].weights_host_path
+        on_node = self.cluster.weights_host_path
         node = [{"name": "weights-node", "mountPath": NODE}] if on_node else []
         return [*self.shared, *node, {"name": "weights-scratch", "mountPath": SCRATCH}]
 
     @property
     def volumes(self) -> list[Json]:
-        """All but the claim's, which the pod may have already."""
-        on_node = self.settings.clusters[self.region].weights_host_path
+        """The shared claim's volume is left out, because the pod may have it already."""
+        host_path = {"path": self.cluster.weights_host_path, "type": "DirectoryOrCreate"}
         return [
             _runtime_volume(),
             {"name": "weights-view", "emptyDir": {}},
             {"name": "weights-scratch", "emptyDir": {}},
-            *(
-                [{"name": "weights-node", "hostPath": {"path": on_node, "type": "DirectoryOrCreate"}}]
-                if on_node
-                else []
-            ),
+            *([{"name": "weights-node", "hostPath": host_path}] if host_path["path"] else []),
         ]
 
     def container(self, name: str, verb: str, mounts: list[Json], *arguments: str, **fields: object) -> Json:
@@ -91,7 +91,7 @@ class Caches:
 
     def fetching(self, timeout: int) -> list[str]:
         limits, options = self.settings.weights, ["--timeout", str(timeout)]
-        if mirror := Resources(self.settings).mirror_url(self.region):
+        if mirror := Resources(self.settings).mirror_url(self.cluster_id):
             options += ["--mirror", mirror]
         sizes = {"--max-model-bytes": limits.max_model_size, "--max-store-bytes": limits.max_store_size}
         for flag, size in (sizes | {"--min-free-bytes": limits.min_free_size}).items():
@@ -101,7 +101,7 @@ class Caches:
     def env(self, of_server: list[Json]) -> list[Json]:
         hub = self.settings.weights.hub_endpoint
         ours = {
-            "AWS_DEFAULT_REGION": self.region,
+            "AWS_DEFAULT_REGION": self.settings.region_of(self.cluster_id),
             "AWS_EC2_METADATA_DISABLED": "true",
             **({"HF_ENDPOINT": hub} if hub else {}),
         }
@@ -124,7 +124,7 @@ _VIEW = {"name": "weights-view", "mountPath": VIEW}
 
 
 def init_containers(caches: Caches, server: Json, mode: str, timeout: int) -> list[Json]:
-    """The lease comes first, so that there is no moment between the download and the engine's start without one."""
+    """The lease's sidecar starts first, so that the download cannot be evicted before the engine starts."""
     mounts, env = [_OWN_FILES, *caches.mounts], caches.env(server["env"])
     resolving = (*_MANIFEST, "--view", VIEW, "--mode", mode, *caches.fetching(timeout))
     return [
@@ -142,10 +142,7 @@ def server_mounts(caches: Caches) -> list[Json]:
 
 
 def _job(caches: Caches, container: Json, labels: dict[str, str], account: str | None, *volumes: Json) -> Json:
-    claim = {
-        "name": "models",
-        "persistentVolumeClaim": {"claimName": caches.settings.clusters[caches.region].model_claim},
-    }
+    claim = {"name": "models", "persistentVolumeClaim": {"claimName": caches.cluster.model_claim}}
     pod = {
         "restartPolicy": "Never",
         "serviceAccountName": account or caches.account,
@@ -159,7 +156,7 @@ def _job(caches: Caches, container: Json, labels: dict[str, str], account: str |
 def prefetch_job(
     caches: Caches, server: Json, labels: dict[str, str], account: str | None, files: Json, timeout: int
 ) -> Json | None:
-    """None without a shared cache. `files` is the volume with the revision's manifest."""
+    """Returns None if the cluster has no shared cache. `files` is the volume with the revision's manifest."""
     if not caches.shared:
         return None
     arguments = (*_MANIFEST, *caches.fetching(timeout))
@@ -168,7 +165,7 @@ def prefetch_job(
     return _job(caches, container, labels, account, files)
 
 
-def upkeep_job(settings: Settings, region: str, labels: dict[str, str], verb: str, arguments: list[str]) -> Json:
-    caches = Caches(settings, region)
+def cache_job(settings: Settings, cluster_id: str, labels: dict[str, str], verb: str, arguments: list[str]) -> Json:
+    caches = Caches(settings, cluster_id)
     job = _job(caches, caches.container(verb, verb, caches.shared, *arguments), labels, None)
     return job | {"backoffLimit": 0, "ttlSecondsAfterFinished": 600, "activeDeadlineSeconds": 6 * 3600}

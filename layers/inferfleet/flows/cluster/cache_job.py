@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.decide.cluster.observation.diagnosis import containers_of, report_of
-from inferfleet.decide.render.weights_pod import runtime_config_map, runtime_name, upkeep_job
+from inferfleet.decide.render.weights_pod import cache_job, runtime_config_map, runtime_name
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.model import kinds
 from inferfleet.model.base import Json
@@ -32,7 +32,7 @@ def _run(side: ClusterContext, errand_id: str, upkeep: CacheJob) -> Json | None:
     ref, labels = Ref(kinds.JOB, upkeep.namespace, f"inferfleet-{errand_id}"), {ERRAND_LABEL: errand_id}
     if (job := side.kube.get(ref)) is None:
         ensure_runtime(side, runtime_name(), ref.namespace)
-        spec = upkeep_job(side.settings, side.region, labels, upkeep.verb, upkeep.arguments)
+        spec = cache_job(side.settings, side.region, labels, upkeep.verb, upkeep.arguments)
         metadata = {"name": ref.name, "namespace": ref.namespace, "labels": labels}
         side.kube.apply(
             ref, {"apiVersion": ref.kind.api_version, "kind": ref.kind.name, "metadata": metadata, "spec": spec}, None

@@ -23,7 +23,7 @@ DEFAULT_TARGETS: dict[MetricType, float] = {
 
 
 def supported_metrics(framework: Framework) -> list[MetricType]:
-    """The best signal first. An unrecognised image may well hold a known engine, so `generic` may name any."""
+    """Lists metrics, best first. `generic` may name any, since an unrecognised image may hold a known engine."""
     gauges = GAUGES.get(framework)
     engine: list[MetricType] = []
     if gauges:
@@ -72,12 +72,12 @@ class Metric(Written):
 
     @property
     def key(self) -> str:
-        """Names its reading."""
+        """The autoscaler stores this metric's readings under this key."""
         return self.queue_url or self.type
 
 
 class Autoscaling(Written):
-    """With every default, this is `replicas: auto`."""
+    """`replicas: auto` means this policy with all its defaults."""
 
     enabled: bool = Field(True, description="False keeps these settings without using them.")
     min_replicas: Whole = Field(1, ge=0, le=1000, description="In each region. 0 needs a `sqs_queue_length` metric.")
@@ -105,13 +105,13 @@ class Autoscaling(Written):
         return self
 
     def for_engine(self, framework: Framework) -> "Autoscaling":
-        """With its default metric filled in."""
+        """Returns the policy with the engine's default metric filled in, if it names none."""
         if self.metrics:
             return self
         return self.model_copy(update={"metrics": [Metric(type=supported_metrics(framework)[0])]})
 
     def refusals(self, framework: Framework, allows_queue: Callable[[str], bool]) -> list[str]:
-        """What cannot work beside this spec and these settings."""
+        """Returns a `field: cause` line for each metric that the engine or the settings rule out."""
         found, supported = [], supported_metrics(framework)
         for index, metric in enumerate(self.for_engine(framework).metrics if self.enabled else []):
             field = f"spec.autoscaling.metrics[{index}]" if self.metrics else "spec.autoscaling"

@@ -56,7 +56,7 @@ def unused(message: str) -> CheckResult:
 
 
 def completed(region: str, function: ClusterFunction, found: dict[str, list[CheckResult]]) -> list[Check]:
-    """Every check of the function; those that were not reached are unknown, and name the last one that was."""
+    """Lists all the function's checks. One that was not reached is unknown, and names the check that blocked it."""
     blocked = [unknown(f"not checked: it needs `{list(found)[-1]}` to pass")]
     return [
         Check(region=region, function=function, check=name, **finding.model_dump())
@@ -65,9 +65,8 @@ def completed(region: str, function: ClusterFunction, found: dict[str, list[Chec
     ]
 
 
-def silent(settings: Settings, region: str, function: ClusterFunction, seconds: int) -> CheckResult:
-    resources = Resources(settings)
-    fix = f"deploy {resources.prefix}-cluster-{region}, and read the log of {resources.function(function)} there"
-    if settings.clusters[region].vpc:
+def silent(settings: Settings, cluster: str, function: ClusterFunction, seconds: int) -> CheckResult:
+    fix = f"deploy {settings.stack(cluster)}, and read the log of {Resources(settings).function(function)} there"
+    if settings.clusters[cluster].vpc:
         fix = f"give the subnets in its `vpc` a NAT route, to reach DynamoDB in {settings.home_region}; or {fix}"
     return failed(f"no answer in {seconds} s: it is not deployed, or cannot reach the state table", fix)

@@ -30,7 +30,7 @@ from inferfleet.model.names import REVISION_SUFFIX, is_reserved
 KEY = "endpoint_name"
 NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 PATH_ROOT = "/inference"
-# The attributes that decide what is deployed. The rest are a mirror, notes, or other systems' own.
+# These attributes decide what is deployed. The others are our status, notes, or other systems' own.
 INTENT = (
     "desired_state",
     "target_regions",
@@ -95,7 +95,7 @@ class Item(Written):
 
     @classmethod
     def unknown_key(cls, key: str, written: Mapping[str, Any]) -> str | None:
-        # A longer name, such as rollout_id, is another system's attribute and no slip of the hand.
+        # A longer name, such as rollout_id, is taken for another system's attribute and not for a typo.
         size = len(re.sub(r"[-_\s]", "", key))
         absent = [name for name in INTENT if name not in written and abs(len(name.replace("_", "")) - size) <= 1]
         meant = nearest(key, absent, cutoff=0.8)

@@ -26,7 +26,7 @@ UrlPath = Annotated[Word, matching(r"/[!-~]{0,500}", "must start with '/' and ha
 
 
 def _without_nulls(value: Any) -> Any:
-    """YAML reads `{NAME=value}` as a key with a null. That one stays, to be refused."""
+    """Drops null entries, except YAML's reading of `{NAME=value}`, which is kept so that validation refuses it."""
     return {k: v for k, v in value.items() if v is not None or "=" in str(k)} if isinstance(value, dict) else value
 
 
@@ -62,7 +62,7 @@ class Resources(Written):
 
 
 def _one_of(*words: str) -> BeforeValidator:
-    """Kubernetes' own spelling of a fixed word, whatever the letter case written."""
+    """Accepts these words in any letter case, and gives them Kubernetes' spelling."""
     spelling = {word.lower(): word for word in words}
     return BeforeValidator(lambda v: spelling.get(v.strip().lower(), v) if isinstance(v, str) else v)
 
@@ -83,7 +83,7 @@ class Toleration(Written):
     toleration_seconds: Whole | None = Field(None, description="As in Kubernetes; `tolerationSeconds` works too.")
 
 
-# Tolerations are pasted from manifests.
+# People paste tolerations from manifests, so camelCase keys are accepted too.
 PastedToleration = Annotated[
     Toleration,
     BeforeValidator(lambda v: {to_snake(str(k)): x for k, x in v.items()} if isinstance(v, dict) else v),

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import REGION, AnyCase, Label, ObjectName, Real, Region, Whole, Word, Written, matching
 from inferfleet.model.names import digest
 
@@ -41,6 +42,23 @@ def queue_of(url: str) -> QueueAddress:
     host, account, name = url.split("/")[2:]
     region = re.search(r"(?:^|\.)([a-z]{2,4}(?:-[a-z]+){1,2}-\d+)\.", host)
     return QueueAddress(region[1] if region else None, account, name)
+
+
+_WORKSPACE_URL = re.compile(
+    r"(?i)https?://(?:[-.a-z0-9]+\.)?aps-workspaces(?:-fips)?\.([-a-z0-9]+)"
+    r"\.(?:(?:vpce\.)?amazonaws\.com(?:\.cn)?|api\.aws)(?::\d+)?(?:/workspaces/(ws-[-0-9a-f]+))?(?:/.*)?"
+)
+
+
+class Workspace(NamedTuple):
+    region: str
+    id: str | None
+
+
+def workspace_of(url: str) -> Workspace | None:
+    """Recognises Amazon Managed Service for Prometheus, whose queries need a signature and an IAM grant."""
+    found = _WORKSPACE_URL.fullmatch(url)
+    return Workspace(found[1].lower(), found[2]) if found else None
 
 
 class Gateway(Written):
@@ -194,7 +212,7 @@ class WeightsSettings(Written):
     min_free_size: Size = Field("1Gi", description="To be left free on a cache's disk.")
 
     def allows(self, source: str) -> bool:
-        return not source.startswith("s3://") or source.split("/")[2] in self.allowed_buckets
+        return not is_s3(source) or source.split("/")[2] in self.allowed_buckets
 
 
 class Settings(Written):
@@ -260,5 +278,5 @@ class Settings(Written):
         address = f"{queue.region or self.home_region}:{queue.account}:{queue.name}"
         return any(fnmatchcase(address, arn.split(":", 3)[3]) for arn in self.allowed_queues)
 
-    def account_of(self, region: str) -> str:
-        return self.clusters[region].account or self.account
+    def account_of(self, cluster: str) -> str:
+        return self.clusters[cluster].account or self.account

@@ -96,7 +96,7 @@ def _count_or_auto(value: Any) -> Any:
 
 
 class Spec(Written):
-    """A changed default here would rename revisions, and so restart pods. Defaults that may change belong to `pod`."""
+    """Changing a default here would rename revisions and restart pods. Defaults that may change are in `render`."""
 
     image: Annotated[ImageReference, REPLACE] = Field(description="The serving container's image.")
     framework: Annotated[Framework | None, AnyCase, REPLACE] = Field(
@@ -165,7 +165,8 @@ class Spec(Written):
         {}, description="JSON that the pods see at `/etc/inferfleet/user_config.json`. It changes with no restart."
     )
     resources: Annotated[Resources, REPLACE] = Field(
-        Resources(), description="CPU and memory. A GPU pod requests 1 CPU and 4Gi unless told otherwise."
+        Resources(),
+        description="CPU and memory. A GPU pod requests 1 CPU and 4Gi by default. No request may exceed its limit.",
     )
     node_selector: Annotated[Labels, REPLACE] = Field(
         {}, description="Node labels. Auto Mode's and Karpenter's `instance-*` keys are translated for each cluster."
@@ -185,6 +186,7 @@ class Spec(Written):
     pod_patch: Annotated[PodPatch, REPLACE] = Field(
         {},
         description="Merged into the pod template last: maps by key, lists of named things by name, null removes. "
+        "Of members that exclude each other, such as `value` and `valueFrom`, the patch's wins. "
         "The serving container is named `server`.",
     )
     startup_timeout_seconds: Annotated[Whole, REPLACE] = Field(
@@ -221,7 +223,7 @@ class Spec(Written):
         return ENGINES[self.preset]
 
     def replace_fields(self) -> Json:
-        """What names a revision. Two ways of writing the same pod give the same result."""
+        """Returns the fields that a revision's id is hashed from. Two ways of writing one pod give the same."""
         image = Image.parse(self.image)
         plain = self.model_copy(
             update={

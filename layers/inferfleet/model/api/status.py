@@ -9,7 +9,7 @@ from inferfleet.model.failure import Failure
 
 
 class State(StrEnum):
-    """Worst first."""
+    """The states are listed from worst to best."""
 
     DEPLOY_FAILED = "DEPLOY_FAILED"
     UNHEALTHY = "UNHEALTHY"

@@ -20,3 +20,8 @@ class WeightsPolicy(Written):
     refresh: Word | None = Field(
         None, max_length=100, description="Any new text pins the source again; if it has moved, that is a rollout."
     )
+
+
+def is_s3(source: str | None) -> bool:
+    """Any `model_source` that is not in S3 is a Hugging Face id."""
+    return source is not None and source.startswith("s3://")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from inferfleet.decide.render.pod import merge
+from inferfleet.decide.render.patches import merge
 from inferfleet.model import kinds
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import Ref

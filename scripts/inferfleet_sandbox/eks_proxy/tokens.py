@@ -25,11 +25,12 @@ def _user(plan: Plan, region: str, token: str) -> Json | None:
     except ValueError:
         return None
     settings, resources = plan.settings, Resources(plan.settings)
-    role = aws.caller_arn(url, settings.clusters[region].name, aws.client_env(plan.aws_port, settings.home_region))
+    cluster = settings.cluster_in[region]
+    role = aws.caller_arn(url, settings.clusters[cluster].name, aws.client_env(plan.aws_port, settings.home_region))
     for handler in HANDLERS:
-        if role == resources.arn("iam", f"role/{resources.cluster_role(region, handler)}", region):
+        if role == resources.arn("iam", f"role/{resources.cluster_role(cluster, handler)}", cluster):
             return {"username": role, "groups": [resources.kubernetes_group(handler)]}
-    if role == resources.arn("iam", f"role/{ADMIN_ROLE}", region):
+    if role == resources.arn("iam", f"role/{ADMIN_ROLE}", cluster):
         return {"username": role, "groups": ["system:masters"]}
     log.info("%s rejected a token: %s", region, f"{role} has no access entry" if role else "it is not valid")
     return None

@@ -20,7 +20,7 @@ from tests.sandbox.rig import NAMESPACE, Cluster, eventually
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
 
-class Door:
+class Proxy:
     """A cluster's API as a Lambda reaches it."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -56,63 +56,64 @@ class Door:
 
 
 @pytest.fixture
-def door(cluster: Cluster) -> Iterator[Door]:
-    door = Door(cluster)
-    yield door
-    door.fault("up")
+def proxy(cluster: Cluster) -> Iterator[Proxy]:
+    proxy = Proxy(cluster)
+    yield proxy
+    proxy.fault("up")
 
 
-def test_each_role_gets_its_own_access_and_no_more(door: Door) -> None:
-    assert door.get(PODS).status == 200
+def test_each_role_gets_its_own_access_and_no_more(proxy: Proxy) -> None:
+    assert proxy.get(PODS).status == 200
     assert [
-        door.get(f"/api/v1/namespaces/{NAMESPACE}/events", door.token(role)).status for role in ("survey", "reconcile")
+        proxy.get(f"/api/v1/namespaces/{NAMESPACE}/events", proxy.token(role)).status
+        for role in ("survey", "reconcile")
     ] == [200, 403]
-    assert door.get(f"/api/v1/namespaces/{NAMESPACE}/secrets").status == 403
+    assert proxy.get(f"/api/v1/namespaces/{NAMESPACE}/secrets").status == 403
 
 
-def test_a_forged_token_is_rejected(door: Door) -> None:
-    forged = [door.token("survey", secret="guessed"), door.token("survey", name="another"), "k8s-aws-v1.!", "plain"]
-    assert [door.get(PODS, token).status for token in forged] == [401] * 4
+def test_a_forged_token_is_rejected(proxy: Proxy) -> None:
+    forged = [proxy.token("survey", secret="guessed"), proxy.token("survey", name="another"), "k8s-aws-v1.!", "plain"]
+    assert [proxy.get(PODS, token).status for token in forged] == [401] * 4
 
 
-def test_the_audit_log_has_one_line_for_each_of_our_requests(door: Door) -> None:
-    log = Path(door.cluster.files["audit_log"])
+def test_the_audit_log_has_one_line_for_each_of_our_requests(proxy: Proxy) -> None:
+    log = Path(proxy.cluster.files["audit_log"])
     before = len(log.read_text().splitlines())
 
     def verbs() -> list[str]:
         return sorted(json.loads(line)["verb"] for line in log.read_text().splitlines()[before:])
 
-    door.watch().close()
-    door.cluster.get("pods")
-    door.get(f"{PODS}/absent:8000/proxy/metrics")
+    proxy.watch().close()
+    proxy.cluster.get("pods")
+    proxy.get(f"{PODS}/absent:8000/proxy/metrics")
     eventually(lambda: "get" in verbs())
     assert verbs() == ["get", "list", "watch"]
 
 
-def test_down_cuts_requests_and_open_watches_but_not_the_admin(door: Door) -> None:
-    watch = door.watch()
-    door.fault("down")
+def test_down_cuts_requests_and_open_watches_but_not_the_admin(proxy: Proxy) -> None:
+    watch = proxy.watch()
+    proxy.fault("down")
     with pytest.raises(ProtocolError):
         watch.read()
     with pytest.raises(HTTPError):
-        door.get(PODS)
-    assert door.cluster.kubectl("get", "--raw", "/readyz") == "ok"
-    door.fault("up")
-    assert door.get(PODS).status == 200
+        proxy.get(PODS)
+    assert proxy.cluster.kubectl("get", "--raw", "/readyz") == "ok"
+    proxy.fault("up")
+    assert proxy.get(PODS).status == 200
 
 
-def test_throttle_refuses_most_requests(door: Door) -> None:
-    door.fault("throttle")
-    answers = [door.get(PODS) for _ in range(8)]
+def test_throttle_refuses_most_requests(proxy: Proxy) -> None:
+    proxy.fault("throttle")
+    answers = [proxy.get(PODS) for _ in range(8)]
     outcomes = sorted((answer.status, answer.headers.get("Retry-After", "")) for answer in answers)
     assert outcomes == [(200, "")] * 2 + [(429, "1")] * 6
 
 
-def test_hang_silences_open_connections_and_new_ones(door: Door) -> None:
-    assert door.get(PODS).status == 200
-    door.fault("hang")
+def test_hang_silences_open_connections_and_new_ones(proxy: Proxy) -> None:
+    assert proxy.get(PODS).status == 200
+    proxy.fault("hang")
     for _ in range(2):
         with pytest.raises(ReadTimeoutError):
-            door.get(PODS, timeout=0.3)
-    door.fault("up")
-    assert door.get(PODS).status == 200
+            proxy.get(PODS, timeout=0.3)
+    proxy.fault("up")
+    assert proxy.get(PODS).status == 200

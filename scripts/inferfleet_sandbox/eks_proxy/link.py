@@ -21,7 +21,7 @@ class Link:
 
     async def listen(self, faults: Path) -> list[asyncio.Server]:
         return [
-            await asyncio.start_server(self._relay, LOOPBACK, self._site.door_port, limit=CHUNK),
+            await asyncio.start_server(self._relay, LOOPBACK, self._site.proxy_port, limit=CHUNK),
             await asyncio.start_unix_server(self._switch, faults),
         ]
 

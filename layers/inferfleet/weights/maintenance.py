@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from .capacity import spares
 from .deadline import Deadline
-from .faults import Fault, Step, WeightsError, on_disk
+from .errors import Step, WeightsCode, WeightsError, on_disk
 from .manifest import Json
 from .store import Lease, Store
 
@@ -47,16 +47,16 @@ def verify(store: Store, identity: str, deadline: Deadline, quarantine: bool = T
 def prune(
     store: Store, identities: Collection[str] = (), idle_seconds: float | None = None, max_bytes: int | None = None
 ) -> list[Json]:
-    """Removes the named entries. With none named: leftovers, the long idle, and the oldest down to a size."""
+    """Removes the named entries, or else leftovers, entries idle for too long, and the oldest above `max_bytes`."""
     removed = []
     with store.exclusive() as now:
         usages = store.survey(now)
         by_identity = {usage.slot.identity: usage for usage in usages}
         for identity in identities:
             if identity not in by_identity:
-                raise WeightsError(Fault.MISS, f"{identity} is not in the cache")
+                raise WeightsError(WeightsCode.MISS, f"{identity} is not in the cache")
             if holders := by_identity[identity].holders:
-                raise WeightsError(Fault.ACTIVE_LEASE, f"{identity} is held by {', '.join(sorted(holders))}")
+                raise WeightsError(WeightsCode.ACTIVE_LEASE, f"{identity} is held by {', '.join(sorted(holders))}")
         total = sum(usage.claimed for usage in usages)
         for spare in spares(usages):
             identity = spare.usage.slot.identity

@@ -2,8 +2,8 @@ import asyncio
 import logging
 import sys
 
-from inferfleet_sandbox.door import throttle, tokens
-from inferfleet_sandbox.door.link import Link
+from inferfleet_sandbox.eks_proxy import throttle, tokens
+from inferfleet_sandbox.eks_proxy.link import Link
 from inferfleet_sandbox.plan import Plan
 
 
@@ -15,7 +15,7 @@ async def main(plan: Plan) -> None:
             await throttle.serve(site, throttled)
             for server in await Link(site, throttled).listen(plan.folder.socket(region, "fault")):
                 tasks.create_task(server.serve_forever())
-        plan.folder.milestone("door").touch()
+        plan.folder.milestone("eks_proxy").touch()
 
 
 if __name__ == "__main__":
