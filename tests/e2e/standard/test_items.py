@@ -95,9 +95,16 @@ def test_of_two_endpoints_with_overlapping_paths_one_is_refused_until_the_other_
     loser.reaches("HEALTHY")
 
 
+def test_a_patch_replaces_a_presets_variable_with_a_reference(fleet):
+    variable = {"name": "VLLM_HTTP_TIMEOUT_KEEP_ALIVE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+    (pod,) = fleet.serving(pod_patch={"spec": {"containers": [{"name": "server", "env": [variable]}]}}).pods()
+    (found,) = (one for one in pod["spec"]["containers"][0]["env"] if one["name"] == variable["name"])
+    assert found.keys() == {"name", "valueFrom"}
+
+
 def test_what_the_cluster_refuses_is_reported_without_env_values(fleet):
     secret = "hf_very_secret_value"
-    wrong = {"name": "TOKEN", "valueFrom": {"fieldRef": {"fieldPath": secret}}}
+    wrong = {"name": "COPY", "valueFrom": {"fieldRef": {"fieldPath": secret}}}
     endpoint = fleet.endpoint(
         env={"TOKEN": secret}, pod_patch={"spec": {"containers": [{"name": "server", "env": [wrong]}]}}
     )
