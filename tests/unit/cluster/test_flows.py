@@ -173,7 +173,7 @@ def test_a_newer_record_stops_only_its_own_endpoint_until_it_can_be_read(cluster
     cluster.assign(newer)
     failure = cluster.failure()
     assert (failure.generation, failure.failure.code, cluster.kube.objects) == (None, Code.STACK_OUTDATED, objects)
-    assert failure.failure.message.endswith("deploy the stack inferfleet-test-cluster-blue")
+    assert failure.failure.message.endswith("upgrade the stack inferfleet-test-cluster-blue")
     cluster.state.write(Partition.APPLY_FAILURE, "llm", None)
     cluster.assign(work(endpoint="other"))
     cluster.survey()

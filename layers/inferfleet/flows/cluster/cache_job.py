@@ -5,7 +5,7 @@ from collections.abc import Collection
 from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.decide.cluster.live import containers_of
 from inferfleet.decide.cluster.observation.diagnosis import report_of
-from inferfleet.decide.render.weights_pod import runtime_config_map, runtime_name, upkeep_job
+from inferfleet.decide.render.weights_pod import cache_job, runtime_config_map, runtime_name
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.model import kinds
 from inferfleet.model.base import Json
@@ -33,7 +33,7 @@ def _run(context: ClusterContext, request_id: str, asked: CacheJob) -> Json | No
     ref, labels = Ref(kinds.JOB, asked.namespace, f"inferfleet-{request_id}"), {REQUEST_LABEL: request_id}
     if (job := context.kube.get(ref)) is None:
         ensure_runtime(context, runtime_name(), ref.namespace)
-        spec = upkeep_job(context.settings, context.cluster_id, labels, asked.verb, asked.arguments)
+        spec = cache_job(context.settings, context.cluster_id, labels, asked.verb, asked.arguments)
         metadata = {"name": ref.name, "namespace": ref.namespace, "labels": labels}
         context.kube.apply(ref, ref.kind.header | {"metadata": metadata, "spec": spec}, None)
         return None
