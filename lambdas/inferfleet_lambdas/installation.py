@@ -1,13 +1,25 @@
 """The settings that are deployed beside the handlers. This is apart from `wiring`, which is slow to import."""
 
+import json
 import os
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+import boto3
+
+from inferfleet.adapters.aws.clients import HASTY, client
 from inferfleet.model.api.settings import Settings
+from inferfleet.model.base import Json
 from inferfleet.model.resources import SETTINGS_FILE, Resources
 
 
 @cache
 def resources() -> Resources:
     return Resources(Settings.model_validate_json((Path(os.environ["LAMBDA_TASK_ROOT"]) / SETTINGS_FILE).read_bytes()))
+
+
+def starter(session: boto3.Session, region: str, handler: str) -> Callable[[Json], None]:
+    """Gives a function that invokes another handler and does not wait for it."""
+    functions, name = client(session, "lambda", region, HASTY), resources().function(handler)
+    return lambda event: functions.invoke(FunctionName=name, InvocationType="Event", Payload=json.dumps(event))

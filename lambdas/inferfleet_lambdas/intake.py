@@ -5,7 +5,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from inferfleet.flows.control.streams import on_item_changes
 from inferfleet.model.base import Json
-from inferfleet_lambdas.wiring import control
+from inferfleet_lambdas.control import control
 
 
 def handler(event: Json, context: LambdaContext) -> Json:

@@ -10,7 +10,7 @@ from inferfleet.decide.control.signals import Pruned
 from inferfleet.flows.control import operate
 from inferfleet.model.base import Json
 from inferfleet.model.state.requests import CacheJob
-from inferfleet_lambdas.wiring import control
+from inferfleet_lambdas.control import control
 
 
 class OperateEvent(BaseModel):

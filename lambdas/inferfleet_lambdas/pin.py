@@ -9,7 +9,7 @@ from inferfleet.adapters.aws.sources import Sources, s3_client
 from inferfleet.flows.control.pin import pin
 from inferfleet.model.base import Json
 from inferfleet.model.state.pins import PinCall
-from inferfleet_lambdas.wiring import control
+from inferfleet_lambdas.control import control
 
 
 def _sources(source: str) -> Sources:

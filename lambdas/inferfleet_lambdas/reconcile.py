@@ -9,7 +9,7 @@ from inferfleet.flows.cluster.reconcile import reconcile
 from inferfleet.flows.cluster.requests import answer_requests
 from inferfleet.model.base import Json
 from inferfleet.model.state.requests import CACHE_JOB_PREFIX, REQUEST_PREFIX, SWEEP
-from inferfleet_lambdas.wiring import cluster_context
+from inferfleet_lambdas.cluster import cluster_context
 
 RETRY_SECONDS = 5
 

@@ -8,7 +8,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from inferfleet.flows.control.resync import Resync, report
 from inferfleet.flows.schedule import ticks
 from inferfleet.model.base import Json
-from inferfleet_lambdas.wiring import control
+from inferfleet_lambdas.control import control
 
 
 @cache

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from inferfleet.decide.control.signals import StepCall
 from inferfleet.model.base import Json
-from inferfleet_lambdas.wiring import control
+from inferfleet_lambdas.control import control
 
 
 class StepEvent(BaseModel):

@@ -11,7 +11,7 @@ from inferfleet.flows.cluster.survey import survey
 from inferfleet.flows.schedule import ticks
 from inferfleet.model.base import Json
 from inferfleet.model.state.requests import SurveyEvent
-from inferfleet_lambdas.wiring import cluster_context
+from inferfleet_lambdas.cluster import cluster_context
 
 
 @cache

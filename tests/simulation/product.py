@@ -3,9 +3,11 @@
 No other file of the simulation imports inferfleet or knows a stored record's type.
 """
 
+import base64
 import contextlib
 import functools
 import json
+import lzma
 import sys
 from concurrent.futures import Future
 from types import SimpleNamespace
@@ -113,6 +115,12 @@ def simulated():
         patches.enter_context(mock.patch.object(inventory, "_mirrored", lambda context: _mirrored(context.region)))
         patches.enter_context(mock.patch.object(Background, "latest", _latest_at_once))
         yield
+
+
+def compressed(row):
+    """Gives a row of the simulated state table as a real one holds it."""
+    body = lzma.compress(row["body"]["B"].encode(), lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_LZMA2, "preset": 0}])
+    return row | {"body": {"B": base64.b64encode(body).decode()}}
 
 
 def _manifest(source, commit):

@@ -17,8 +17,11 @@ from inferfleet.model.base import Json
 from inferfleet.model.resources import Partition
 from inferfleet.model.state import keys
 from inferfleet.model.state.analysis import Verdict
+from inferfleet.model.state.base import Stored
+from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.drift import Drift
 from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.keys import Key
 from inferfleet.model.state.observation import Observation
 from inferfleet.model.state.rollout import ClusterPhase, Entry, Rollout
 
@@ -106,6 +109,9 @@ class Inspector:
         if not record.version:
             raise NotFoundError(f"there is no record of an endpoint {name}")
         rollout, history = record.releases.rollout, record.releases.history
+        observed: dict[Key[Stored], ClusterDeployment] = {
+            keys.observation(id, name): one for id, one in record.deployments.items()
+        }
         return Inspection(
             waves=_waves(record, rollout) if rollout else [],
             steps=_steps(record, rollout) if rollout else [],
@@ -113,17 +119,16 @@ class Inspector:
             history=[self._entry(name, entry, history[:at]) for at, entry in enumerate(history)][::-1],
             events=self._events(name, record.version),
             drift={
-                deployment.region: observation.drift
-                for cluster, deployment in record.deployments.items()
-                for observation in state.cluster(cluster).read(Partition.OBSERVATION, Observation, [name]).values()
+                observed[key].region: one.drift
+                for key, one in state.load(observed).items()
+                if isinstance(one, Observation)
             },
         )
 
     def _comparisons(self, record: Endpoint, rollout: Rollout) -> list[Comparison]:
-        reached = sorted(rollout.clusters.items(), key=lambda pair: pair[1].wave or rollout.waves_begun + 1)
         return [
             _comparison(progress.region, evidence)
-            for cluster, progress in reached
+            for cluster, progress in rollout.clusters.items()
             if progress.runs_revision
             for evidence in self._client.state.cluster(cluster)
             .read(Partition.ANALYSIS, Evidence, [record.name])

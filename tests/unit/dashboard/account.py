@@ -10,16 +10,15 @@ from inferfleet.adapters.store.items import typed
 from inferfleet.adapters.store.records import Records
 from inferfleet.decide.cluster.analysis import Evidence
 from inferfleet.model.resources import Partition
-from inferfleet.model.state.endpoint import Endpoint
-from inferfleet.model.state.events import EventBatch
 from inferfleet_cli.dashboard.server import Server
 from inferfleet_cli.dashboard.sources import Sources
+from tests.simulation.product import compressed, simulated
+from tests.simulation.world import World
 from tests.unit.analysis.fleet import Fleet
 from tests.unit.installation import AP, EU, US, item
-from tests.unit.simulated.world import NAME, World
 
 ENDPOINTS, STATE = "inferfleet-test-endpoints", "inferfleet-test-state"
-SECRET = "s3cr3t"
+NAME, SECRET = "llm", "s3cr3t"
 HOSTILE = '<img src=x onerror="document.title=1">&amp;</td><script>document.title=1</script>'
 STEPS = [{"weight": 25}, {"weight": 50, "approve": True}]
 
@@ -41,16 +40,10 @@ class Account:
             self.dynamodb.put_item(TableName=ENDPOINTS, Item=typed(one))
 
     def store(self, world):
-        self.put(world.item)
-        self.records.put(Partition.ENDPOINT.of(), NAME, record_of(world))
-        for revision in world.state.revisions.values():
-            self.records.put(Partition.REVISION.of(NAME), revision.id, revision)
-        for region, observation in world.state.observations.items():
-            self.records.put(Partition.OBSERVATION.of(region), NAME, observation)
-        for start in range(0, len(world.state.events), 3):
-            events = world.state.events[start : start + 3]
-            batch = EventBatch(endpoint=NAME, at=world.now + start, request_id=None, events=events)
-            self.records.put(Partition.EVENT.of(NAME), f"{start:015}", batch)
+        self.put(world.endpoint().item)
+        for row in world.state.rows():
+            if not row["pk"]["S"].startswith(Partition.ANALYSIS):
+                self.dynamodb.put_item(TableName=STATE, Item=compressed(row))
 
     def judge(self, region, run, **canary):
         """Stores the evidence of a run whose canary pod changes in these ways after a while."""
@@ -64,16 +57,17 @@ class Account:
         return fleet
 
 
-def record_of(world):
-    return Endpoint.model_validate_json(world.state.record)
+def rollout_id(client):
+    return client.state.endpoint(NAME).releases.rollout.id
 
 
 def updated(*specs, **policy):
     """A world in which each spec was written in turn, and went as far as it could."""
-    world = World()
-    for spec in specs:
-        world.write(item({"replicas": 4} | spec, target_regions=[US, EU, AP], rollout=policy))
-        world.settle()
+    with simulated():
+        world = World()
+        for spec in specs:
+            world.endpoint(NAME).put(item({"replicas": 4} | spec, target_regions=[US, EU, AP], rollout=policy))
+            world.settle()
     return world
 
 

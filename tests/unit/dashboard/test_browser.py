@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from inferfleet.model.state.drift import Drift, DriftFinding, Sighting
 from inferfleet_bench.browser import CHROMIUM, chromium
 from inferfleet_cli.dashboard import sources
-from tests.unit.dashboard.account import HOSTILE, SECRET, awaiting_approval, listed, record_of
+from tests.unit.dashboard.account import HOSTILE, SECRET, awaiting_approval, listed, rollout_id
 from tests.unit.installation import AP, EU, US
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")]
@@ -122,8 +122,8 @@ def story(account, text):
     observations[EU] = observations[EU].model_copy(update={"drift": drift})
     world.handle()
     account.store(world)
-    account.judge(US, record_of(world).rollout.id, latency=4)
-    item = world.item
+    account.judge(US, rollout_id(client), latency=4)
+    item = world.endpoint().item
     item["region_status"][US] |= {"gpus": 5, "cost_per_hour": 5.03, "instance_types": ["g5.xlarge"]}
     item["region_status"][US] |= {"scaling": text, "weights": text}
     item["status"]["placement"] = [

@@ -2,7 +2,7 @@ import pytest
 
 from inferfleet.client import NotFoundError
 from inferfleet.client.inspection import Inspector
-from tests.unit.dashboard.account import awaiting_approval, record_of, updated
+from tests.unit.dashboard.account import awaiting_approval, rollout_id, updated
 from tests.unit.installation import AP, EU, US
 
 
@@ -36,8 +36,8 @@ def test_a_revision_is_compared_with_the_one_that_it_replaced_and_not_with_one_t
 
 
 def test_comparisons_are_of_this_rollout_and_agree_with_the_verdicts_figures(account, client):
-    account.store(world := updated({"image": "repo/good:1"}, {"image": "repo/good:2"}))
-    account.judge(US, record_of(world).rollout.id, error_rate=0.5)
+    account.store(updated({"image": "repo/good:1"}, {"image": "repo/good:2"}))
+    account.judge(US, rollout_id(client), error_rate=0.5)
     account.judge(EU, "the-rollout-before")
     (comparison,) = Inspector(client).inspect("llm").comparisons
     assert (comparison.region, comparison.verdict.outcome) == (US, "failing")
@@ -49,7 +49,7 @@ def test_comparisons_are_of_this_rollout_and_agree_with_the_verdicts_figures(acc
 def test_events_come_newest_first(account, client):
     account.store(world := awaiting_approval())
     found = Inspector(client, events=4).inspect("llm").events
-    assert [event.detail for event in found] == [event.detail for event in world.state.events[:-5:-1]]
+    assert [event.detail for event in found] == [event.detail for event in world.events[:-5:-1]]
 
 
 def test_polling_reads_neither_revisions_nor_events_again(account, client):

@@ -10,6 +10,7 @@ from inferfleet.model.state.base import Stored
 from inferfleet.model.state.cluster import InventoryRecord
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.events import EventBatch
+from inferfleet.model.state.observation import Observation
 from inferfleet.model.state.reservations import GpuReservations, Reservations
 from inferfleet.model.state.revision import Revision, StoredManifest
 
@@ -38,6 +39,10 @@ def manifest(endpoint: str, identity: str) -> Key[StoredManifest]:
 
 def work(cluster: str, endpoint: str) -> Key[Work]:
     return Key(Partition.ASSIGNMENT.of(cluster), endpoint, Work)
+
+
+def observation(cluster: str, endpoint: str) -> Key[Observation]:
+    return Key(Partition.OBSERVATION.of(cluster), endpoint, Observation)
 
 
 def events(endpoint: str, at: float, version: int) -> Key[EventBatch]:

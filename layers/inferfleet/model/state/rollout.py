@@ -68,6 +68,7 @@ class Rollout(Stored):
     revision: str
     state: RolloutState = RolloutState.RUNNING
     clusters: dict[str, ClusterProgress] = Field(default_factory=dict)
+    """Those whose wave has begun are in the order in which they began."""
     steps: list[StepRun] = Field(default_factory=list)
     held: bool = False
     """The revision is to stay as a canary, and not to replace the stable one."""

@@ -13,7 +13,7 @@ from inferfleet.decide.control.claims import check_path, gateway_for
 from inferfleet.decide.control.signals import Pruned, Removed
 from inferfleet.decide.control.snapshot import RawItem, Snapshot
 from inferfleet.decide.render.admission import admit
-from inferfleet.decide.render.pod import merge
+from inferfleet.decide.render.patches import merge
 from inferfleet.model.api.item import MIRROR, Item, as_note, desired_state, intent_of
 from inferfleet.model.api.rollout import Command
 from inferfleet.model.api.spec import REPLACE_FIELDS

@@ -4,6 +4,7 @@ import re
 
 from inferfleet.decide.control.accept.catalog import Catalog
 from inferfleet.model.api.spec import Spec
+from inferfleet.model.api.weights import is_s3
 from inferfleet.model.failure import Code, Failure, FailureError, failure
 from inferfleet.model.state.pins import Pin, Pinned, PinRequest
 
@@ -27,7 +28,7 @@ def _engine_may_try(catalog: Catalog, spec: Spec, cause: Failure) -> bool:
     serving = record.accepted.pin(record.releases.stable)
     if (serving and serving.identity and serving.request.source == source) or spec.weights.mode != "preferred":
         return False
-    if source.startswith("s3://"):
+    if is_s3(source):
         return cause.retryable and (spec.engine.s3_flags is not None or not spec.engine.model_flags)
     names_commit = re.search(r"@[0-9a-f]{40}$", source) is not None
     return cause.retryable or cause.code in _PERHAPS_PRIVATE or (cause.code is Code.WEIGHTS_GATED and names_commit)

@@ -108,11 +108,7 @@ def _rollout_status(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> R
         step=rollout.step_number,
         weight=round(weight),
         wave=[rollout.clusters[cluster].region for cluster in rollout.wave],
-        done=[
-            one.region
-            for one in sorted(rollout.clusters.values(), key=lambda one: one.wave)
-            if one.phase is ClusterPhase.DONE
-        ],
+        done=[rollout.clusters[cluster].region for cluster in rollout.clusters_in(ClusterPhase.DONE)],
         message=clip(message),
     )
 

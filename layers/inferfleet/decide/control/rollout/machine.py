@@ -93,8 +93,8 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
         return rollout
     match event:
         case ClustersChanged(regions, adopted, stranded):
-            kept = {id: progress for id, progress in rollout.clusters.items() if id not in adopted}
-            progress = {id: kept.get(id) or ClusterProgress(region=region) for id, region in regions.items()}
+            kept = {id: one for id, one in rollout.clusters.items() if id in regions and id not in adopted}
+            progress = kept | {id: ClusterProgress(region=regions[id]) for id in regions if id not in kept}
             return rollout.but(clusters=progress | {id: progress[id].but(stranded=True) for id in stranded})
         case ItemRead(policy, canary):
             rollout = rollout.but(canary=canary) if rollout.held else rollout
@@ -148,4 +148,5 @@ def _begin_wave(rollout: Rollout, policy: RolloutPolicy, wave: list[str], no_bas
     }
     direct = rollout.skip_steps or alone.issuperset(wave)
     step = steps.bake(rollout, policy, number) if direct else steps.first(rollout, policy, number)
-    return _begin_step(rollout.but(clusters=rollout.clusters | begun), step)
+    earlier = {id: progress for id, progress in rollout.clusters.items() if id not in begun}
+    return _begin_step(rollout.but(clusters=earlier | begun), step)

@@ -1,0 +1,38 @@
+"""Builds what a cluster stack's handlers work with, once per process."""
+
+import os
+from functools import cache, partial
+
+import boto3
+
+from inferfleet.adapters.aws.clients import assuming, client, clients_of
+from inferfleet.adapters.aws.eks import Eks
+from inferfleet.adapters.aws.queues import Queue
+from inferfleet.adapters.kubernetes.kube import Kube
+from inferfleet.adapters.store.cluster_state import ClusterState
+from inferfleet.adapters.store.lease import Lease
+from inferfleet.adapters.store.records import Records
+from inferfleet.flows.cluster.context import ClusterContext
+from inferfleet_lambdas.installation import resources, starter
+
+
+@cache
+def cluster_context() -> ClusterContext:
+    names, session, region = resources(), boto3.Session(), os.environ["AWS_REGION"]
+    settings = names.settings
+    at_home, cluster_id = session, settings.cluster_in[region]
+    if settings.account_of(cluster_id) != settings.account:
+        at_home = assuming(session, names.arn("iam", f"role/{names.home_role(cluster_id)}"))
+    records = Records(client(at_home, "dynamodb", settings.home_region), names.state_table)
+    start_survey = starter(session, region, "survey")
+    return ClusterContext(
+        settings=settings,
+        cluster_id=cluster_id,
+        kube=Kube(Eks(session, region, settings.clusters[cluster_id])),
+        state=ClusterState(records, cluster_id),
+        lease=Lease(records, cluster_id),
+        queue=Queue(session, names, cluster_id),
+        aws=clients_of(session),
+        start_survey=partial(start_survey, {}),
+        pass_to_survey=lambda request_id: start_survey({"request": request_id}),
+    )
