@@ -25,3 +25,13 @@ def test_a_drain_ends_even_if_no_standby_finds_a_node(fleet):
         assert not evict(fleet, pod)
         until(lambda: evict(fleet, pod), every=0.5)
     endpoint.has_ready(1)
+
+
+def test_a_drain_ends_even_if_the_first_pods_replacement_finds_no_node(fleet):
+    endpoint = fleet.endpoint(replicas=2, node_selector={"kubernetes.io/hostname": "gpu-0"}, startup_timeout_seconds=5)
+    endpoint.write(rollout={"surge_wait_seconds": 0}).reaches("HEALTHY")
+    first, second = endpoint.pods()
+    with cordoned(fleet, "gpu-0"):
+        until(lambda: evict(fleet, first))
+        assert not evict(fleet, second)
+        until(lambda: evict(fleet, second), every=0.5)

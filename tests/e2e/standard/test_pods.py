@@ -1,7 +1,5 @@
 import base64
 
-import pytest
-
 from inferfleet.model import kinds
 from inferfleet.model.kinds import Kind
 from inferfleet_sandbox.remote import until
@@ -100,25 +98,3 @@ def test_a_full_quota_is_named_and_the_endpoint_starts_when_there_is_room(fleet)
     finally:
         admin.delete(QUOTA, "gpus", "team-b")
     endpoint.reaches("HEALTHY")
-
-
-def test_the_budget_never_blocks_a_drain_for_good(fleet):
-    admin = fleet.clusters[US]
-    endpoint = fleet.endpoint(replicas=2, startup_timeout_seconds=5, node_selector={"kubernetes.io/hostname": "gpu-7"})
-    endpoint.write(rollout={"surge_wait_seconds": 0}).reaches("HEALTHY")
-    first, second = (pod["metadata"]["name"] for pod in endpoint.pods())
-
-    def evict(pod):
-        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-        try:
-            return admin.request("POST", f"{kinds.POD.path('gco-inference')}/{pod}/eviction", body)
-        except RuntimeError as refused:
-            return None if "disruption budget" in str(refused) else pytest.fail(str(refused))
-
-    admin.request("PATCH", "/api/v1/nodes/gpu-7", {"spec": {"unschedulable": True}}, "merge-patch+json")
-    try:
-        until(lambda: evict(first))
-        assert evict(second) is None
-        until(lambda: evict(second), every=0.5)
-    finally:
-        admin.request("PATCH", "/api/v1/nodes/gpu-7", {"spec": {"unschedulable": False}}, "merge-patch+json")

@@ -87,16 +87,18 @@ def cluster(records, monkeypatch):
     return Cluster(records)
 
 
-def test_a_creation_is_two_lists_and_one_write_per_object_with_the_workload_first(cluster):
+def test_a_creation_is_two_lists_and_one_write_per_object_and_the_workload_waits_only_for_the_name(cluster):
     cluster.assign(work(gateway=GENERIC))
-    written = [kinds.DEPLOYMENT, kinds.SERVICE, kinds.SERVICE, kinds.ROUTE, kinds.BUDGET]
+    written = [kinds.SERVICE, kinds.DEPLOYMENT, kinds.SERVICE, kinds.ROUTE, kinds.BUDGET]
     assert (cluster.kube.count("list"), cluster.kube.calls[2:]) == (2, [("apply", kind) for kind in written])
 
 
-def test_a_taken_name_is_left_alone_and_nothing_stays_or_is_written_again(cluster):
-    theirs = cluster.kube.put(kinds.SERVICE, {"metadata": {"name": "llm", "namespace": NAMESPACE}})
+@pytest.mark.parametrize(("kind", "taken_back"), [(kinds.SERVICE, 0), (kinds.BUDGET, 3)])
+def test_a_taken_name_is_left_alone_and_nothing_stays_or_is_written_again(cluster, kind, taken_back):
+    theirs = cluster.kube.put(kind, {"metadata": {"name": "llm", "namespace": NAMESPACE}})
     cluster.assign(work())
     assert (list(cluster.kube.objects.values()), cluster.failure().failure.code) == ([theirs], Code.NAME_CONFLICT)
+    assert cluster.kube.count("delete") == taken_back
     cluster.kube.calls.clear()
     reconcile(cluster.context, ["llm"])
     assert cluster.kube.count("apply") == cluster.kube.count("delete") == 0

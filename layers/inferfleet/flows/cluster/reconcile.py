@@ -18,7 +18,7 @@ from inferfleet.flows.cluster.cache_job import ensure_runtime
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.failures import outdated, store_failures
 from inferfleet.model.failure import Code, Failure, FailureError, failure
-from inferfleet.model.kinds import BUDGET, GANG, JOB, POD, WORKLOADS, Objects, Ref
+from inferfleet.model.kinds import BUDGET, GANG, JOB, POD, SERVICE, WORKLOADS, Objects, Ref
 from inferfleet.model.resources import Partition
 from inferfleet.model.state.assignment import Work
 from inferfleet.model.state.observation import ApplyFailure, Observation
@@ -79,8 +79,12 @@ class _Writer:
             for rendering in work.renderings.values():
                 if rendering.weights:
                     self.ensure_runtime(rendering.weights.runtime, rendering.namespace)
+        # If someone else has the endpoint's name, creating its Service shows that before a pod can launch a node.
+        claims = [r for r in due.apply if r.kind is SERVICE and r.name == assignment.endpoint and r not in self.ours]
         # The rest is applied after a refusal, so that a bad revision cannot keep the good one from scaling.
-        refusals = [refusal for ref, apply in due.apply.items() if (refusal := self._apply(ref, apply))]
+        refusals = [
+            refusal for ref in dict.fromkeys([*claims, *due.apply]) if (refusal := self._apply(ref, due.apply[ref]))
+        ]
         # A budget that an earlier release wrote stays until its successor exists.
         unprotected = any(ref.kind is BUDGET and ref not in self.ours for ref in desired)
         for ref in due.delete:
