@@ -26,7 +26,7 @@ class RegionPast:
     """One endpoint's past in one cluster."""
 
     level: int = 0
-    """The replicas that served when the product was last caught up, less those that faults have taken since."""
+    """The replicas that served when the product was last caught up."""
     harmed: list = field(default_factory=list)
     """The revision of each replica that a fault took, and that the product may not have seen go."""
     crowded: bool = False
@@ -138,7 +138,6 @@ class Audit:
             case Loss(region, leader, "fault" | "evicted"):
                 past = self.pasts[leader.endpoint]
                 past.regions[region].harmed.append(leader.revision)
-                past.regions[region].level -= 1
                 past.undisturbed = False
             case TableLoss():
                 self.recovering, self.lost_at = True, self.world.now
@@ -170,6 +169,7 @@ class Audit:
             for region, cluster in world.clusters.items():
                 here = past.regions[region]
                 here.shares_before, here.replicas_before = here.shares, here.replicas
+                here.level = here.level if any(here.replicas.values()) else 0
                 here.routed_at |= {revision: world.now for revision, share in here.shares.items() if share}
                 if (name, region) in written:
                     here.shares, here.replicas = cluster.shares(name), cluster.replicas(name)

@@ -123,7 +123,8 @@ def serving_survives(audit):
         last = 0 if leader.revision in past.failed or (here.crowded and past.allows_downtime) else 1
         # A lower count that was asked for takes the last group too, though the one that stays is sick.
         last = 0 if sick and past.may_scale_down(cluster.region) else last
-        left = len(cluster.serving(name))
+        # The decision may have been made before a fault took a replica.
+        left = len(cluster.serving(name)) + len(here.harmed)
         assert left >= max(floor - sick - here.crowded, last), f"{name} is down to {left} in {cluster.region}"
 
 

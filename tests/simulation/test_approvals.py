@@ -61,6 +61,14 @@ def test_stopping_and_starting_skips_no_approval():
     assert (llm.phase, llm.share(US, NEW)) == ("awaiting_approval", 50)
 
 
+def test_a_region_that_is_added_together_with_an_image_skips_no_approval():
+    world, llm = serving(rollout=waiting_at(50), replicas=2)
+    llm.edit(target_regions=[EU, US], spec={"image": NEW, "replicas": 2})
+    world.settle()
+    assert llm.phase == "awaiting_approval"
+    assert max(llm.share(US, NEW), llm.share(EU, NEW)) == 50
+
+
 @known_fault("it completes unapproved")
 def test_scaling_to_zero_skips_no_approval():
     world, llm = serving(rollout=waiting_at(50), autoscaling=TO_ZERO)

@@ -23,6 +23,16 @@ def test_with_no_spare_gpu_the_sick_group_is_the_one_that_is_freed():
     assert (llm.ready(US), min(ready)) == ([NEW] * 2, 1)
 
 
+@known_fault("the healthy group goes while it has half of the traffic")
+def test_with_gpus_to_spare_a_rollout_keeps_the_only_healthy_old_group_while_it_has_traffic():
+    world, llm = serving(**GANGS)
+    world.clusters[US].sicken(next(pod for pod in llm.pods(US) if pod.index == 0))
+    world.run(200)
+    unserved = sample(world, lambda: sum(share for share, ready in llm.traffic(US) if not ready))
+    change(llm, image=NEW)
+    assert (llm.ready(US), max(unserved)) == ([NEW] * 2, 0)
+
+
 @known_fault("it waits for the startup deadline")
 def test_a_gang_that_crashes_fails_after_max_constructor_retry_count():
     world, llm = serving(max_constructor_retry_count=3, **GANGS)

@@ -17,6 +17,7 @@ from tests.simulation.stories import (
     sample,
     serving,
     start,
+    waiting_at,
 )
 from tests.simulation.world import AP, EU, US, World
 
@@ -123,3 +124,14 @@ def test_a_rollout_pauses_before_it_changes_the_only_region_that_serves(action):
     assert US in llm.rollout["message"] or EU in llm.rollout["message"]
     llm.command(action)
     world.run_until(lambda: llm.ready(US) == [NEW])
+
+
+@known_fault("the old pod is stopped though the new one is seen to be sick")
+def test_the_old_replica_stays_if_the_new_one_falls_sick_just_before_it_gets_all_the_traffic():
+    world, llm = serving(rollout=waiting_at(50))
+    change(llm, image=NEW)
+    world.clusters[US].sicken(next(pod for pod in llm.pods(US) if pod.image == NEW))
+    ready = sample(world, lambda: len(llm.ready(US)))
+    llm.command("approve")
+    world.run(120)
+    assert min(ready) == 1
