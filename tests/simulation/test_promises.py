@@ -7,9 +7,10 @@ history that fails is shrunk, which takes minutes. `--hypothesis-show-statistics
 import os
 import sys
 
+import pytest
 from hypothesis import HealthCheck, Phase, event, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.simulation import intent, promises
 from tests.simulation.audit import Audit
@@ -31,7 +32,7 @@ from tests.simulation.stories import known_fault
 from tests.simulation.world import AP, EU, US, World
 
 HISTORIES, SEED = os.environ.get("INFERFLEET_HISTORIES"), os.environ.get("INFERFLEET_SEED")
-QUICK_HISTORIES, MOVES, INVENTORY_SECONDS = 70, 12, 300
+QUICK_HISTORIES, MOVES, INVENTORY_SECONDS = 85, 12, 300
 LAST = "repo/good:last"
 NAMES = ["chat", "embed", "rerank"]
 
@@ -269,9 +270,14 @@ class Fleet(RuleBasedStateMachine):
             assert not world.product.stored_revisions(name)
 
 
+if SEED:
+    seed(int(SEED))(Fleet)
+
+
+@pytest.mark.timeout(0)
 @known_fault("the core has the faults that the stories name")
-def test_no_history_breaks_a_promise():
-    options = settings(
+class TestNoHistoryBreaksAPromise(Fleet.TestCase):
+    settings = settings(
         max_examples=int(HISTORIES or QUICK_HISTORIES),
         stateful_step_count=MOVES,
         derandomize=SEED is None,
@@ -281,4 +287,3 @@ def test_no_history_breaks_a_promise():
         suppress_health_check=list(HealthCheck),
         phases=[Phase.generate] + [Phase.shrink] * bool(HISTORIES or SEED),
     )
-    run_state_machine_as_test(Fleet if SEED is None else seed(int(SEED))(lambda: Fleet()), settings=options)
