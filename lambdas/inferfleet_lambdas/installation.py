@@ -1,4 +1,4 @@
-"""The settings that are deployed beside the handlers. This is apart from `wiring`, which is slow to import."""
+"""What every handler needs and can import quickly: the settings deployed beside it, and a way to start another."""
 
 import json
 import os

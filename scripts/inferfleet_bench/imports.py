@@ -8,6 +8,7 @@ import sys
 import inferfleet_lambdas
 from inferfleet_bench import rig
 
+WIRING = {"cluster", "control", "installation"}
 PROGRAM = (
     "import time; started = time.perf_counter(); import inferfleet_lambdas.{}; print(time.perf_counter() - started)"
 )
@@ -22,7 +23,7 @@ def _milliseconds(handler: str) -> int:
 
 
 def main() -> None:
-    handlers = [module.name for module in pkgutil.iter_modules(inferfleet_lambdas.__path__) if module.name != "wiring"]
+    handlers = sorted({module.name for module in pkgutil.iter_modules(inferfleet_lambdas.__path__)} - WIRING)
     rows = [(f"`{name}`", took, rig.verdict(took, at_most=600)) for name in handlers for took in [_milliseconds(name)]]
     rig.print_table("Cold imports", ("Handler", "Milliseconds, median of 7", "Target"), rows)
 

@@ -43,6 +43,7 @@ from inferfleet.model.resources import INVENTORY, Partition
 from inferfleet.model.state.analysis import Verdict
 from inferfleet.model.state.catalogue import Catalogue
 from inferfleet.model.state.events import EventBatch
+from inferfleet.model.state.observation import Observation
 from inferfleet.model.state.pins import PinCall
 from inferfleet.weights.checksums import Checksum
 from inferfleet.weights.manifest import File, Manifest
@@ -344,6 +345,11 @@ class Product:
 
     def assigned_regions(self, name):
         return [region for region in self._contexts if self._records.get(Partition.ASSIGNMENT.of(region), name)]
+
+    def edit_observation(self, region, name, **fields):
+        partition = Partition.OBSERVATION.of(region)
+        observation = records.unpack(Observation, self._records.get(partition, name))
+        self._records.put(partition, name, observation.but(**fields))
 
     def add_unknown_field(self, region, name):
         """Rewrites an assignment as a newer control stack might have written it."""

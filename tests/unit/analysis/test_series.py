@@ -2,7 +2,7 @@ import base64
 import random
 
 import pytest
-from inferfleet.decide.cluster.analysis.exposition import Timed
+from inferfleet.decide.cluster.analysis.counters import Timed
 
 from inferfleet.adapters.store.records import pack
 from inferfleet.decide.cluster.analysis import Evidence

@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 from inferfleet.model.state.drift import Drift, DriftFinding, Sighting
 from inferfleet_bench.browser import CHROMIUM, chromium
 from inferfleet_cli.dashboard import sources
-from tests.unit.dashboard.account import HOSTILE, SECRET, awaiting_approval, listed, rollout_id
+from tests.simulation.product import simulated
+from tests.unit.dashboard.account import HOSTILE, NAME, SECRET, awaiting_approval, listed, rollout_id
 from tests.unit.installation import AP, EU, US
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")]
@@ -110,7 +111,7 @@ def test_it_says_when_aws_or_the_command_is_out_of_reach_and_keeps_what_it_had(a
     expect(page.get_by_role("alert")).to_contain_text("is the command still running?")
 
 
-def story(account, text):
+def story(account, client, text):
     """An endpoint in mid-rollout, with `text` wherever people or clusters choose the words."""
     world = awaiting_approval(pod_annotations={"note": text})
     edited = DriftFinding(object="Deployment llm", field=text, change="changed", manager="kubectl-edit")
@@ -118,9 +119,9 @@ def story(account, text):
         at=world.now, finding=DriftFinding(object="Service llm", field="", change="deleted", manager=None)
     )
     drift = Drift(findings=[edited], repair=True, recent=[repaired, Sighting(at=world.now, finding=edited)])
-    observations = world.state.observations
-    observations[EU] = observations[EU].model_copy(update={"drift": drift})
-    world.handle()
+    with simulated():
+        world.product.edit_observation(EU, NAME, drift=drift)
+        world.product.converge(NAME)
     account.store(world)
     account.judge(US, rollout_id(client), latency=4)
     item = world.endpoint().item
@@ -133,8 +134,8 @@ def story(account, text):
     account.put(item)
 
 
-def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account, page):
-    story(account, "some words")
+def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account, client, page):
+    story(account, client, "some words")
     page.goto("/#/endpoint?name=llm")
     expect(page.locator(".wave > b")).to_have_text([US, f"{EU}, {AP}"])
     expect(page.locator("[aria-current=step]")).to_have_text("50% + approval")
@@ -152,10 +153,10 @@ def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account
     assert SECRET not in page.content()
 
 
-def test_peoples_text_stays_text(account, page):
+def test_peoples_text_stays_text(account, client, page):
     name = f"{HOSTILE} ?a=b&c#d/%2e+ 模型 {'w' * 300}"
     account.put(listed(name, HOSTILE, HOSTILE, [HOSTILE, "__proto__"], error=HOSTILE, endpoint_url="javascript:1"))
-    story(account, HOSTILE)
+    story(account, client, HOSTILE)
 
     def intact():
         expect(page.locator("main :is(img, script), main a:not([href^='#/'])")).to_have_count(0)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from inferfleet.decide.control.assign.spot import BASE
 from inferfleet.decide.render.nodes import INSTANCE_TYPE, is_pre_ampere
 from inferfleet.model.api.placement import Placement
 from inferfleet.model.api.pod import Toleration
@@ -27,7 +26,7 @@ class Need:
     pods_per_replica: int = 1
     needs_ampere: bool = False
     capacity_type: Literal["on-demand", "spot", "mixed"] | None = None
-    on_demand_base: int = BASE
+    on_demand_base: int = 1
     node_selector: Mapping[str, str] = field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
     """Beside the accelerator's own."""
@@ -51,7 +50,7 @@ def need_of(
     spec: Spec,
     replicas: int,
     *,
-    on_demand_base: int = BASE,
+    on_demand_base: int = 1,
     pods_per_replica: int = 1,
     max_pods_per_node: int | None = None,
     model_bytes: int | None = None,
