@@ -2,10 +2,10 @@ import base64
 import random
 
 import pytest
-from inferfleet.decide.cluster.analysis.counters import Timed
 
 from inferfleet.adapters.store.records import pack
 from inferfleet.decide.cluster.analysis import Evidence
+from inferfleet.decide.cluster.analysis.counters import Timed
 from inferfleet.decide.cluster.analysis.meter import Interval
 from inferfleet.decide.cluster.analysis.series import MOST_POINTS, extend
 from tests.unit.analysis.fleet import Fleet
