@@ -1,5 +1,7 @@
 import base64
 
+import pytest
+
 from inferfleet.model import kinds
 from inferfleet.model.kinds import Kind
 from inferfleet_sandbox.remote import until
