@@ -3,7 +3,19 @@
 import subprocess
 import sys
 
-BENCHMARKS = ("reaction", "traffic", "analysis", "fleet", "cost", "capacity", "weights", "page", "imports")
+BENCHMARKS = (
+    "reaction",
+    "traffic",
+    "analysis",
+    "fleet",
+    "resync",
+    "histories",
+    "cost",
+    "capacity",
+    "weights",
+    "page",
+    "imports",
+)
 
 if unknown := [name for name in sys.argv[1:] if name not in BENCHMARKS]:
     sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")

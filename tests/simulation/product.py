@@ -21,7 +21,7 @@ from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.adapters.store import records
 from inferfleet.adapters.store.cluster_state import ClusterState
 from inferfleet.adapters.store.control_state import ControlState
-from inferfleet.adapters.store.items import Items
+from inferfleet.adapters.store.items import Items, typed
 from inferfleet.decide.cluster.analysis.clock import tick
 from inferfleet.decide.cluster.analysis.evidence import resume
 from inferfleet.decide.control.signals import StepCall
@@ -277,6 +277,12 @@ class Product:
         record = DynamoDBRecord({"eventName": "REMOVE", "dynamodb": change})
         return not streams.on_item_changes(self._control, [record])["batchItemFailures"]
 
+    def stream(self, before, after):
+        """Handles the stream record of a change to an item."""
+        change = {"Keys": {"endpoint_name": after["endpoint_name"]}, "SequenceNumber": "1"}
+        record = DynamoDBRecord({"eventName": "MODIFY", "dynamodb": change | {"OldImage": before, "NewImage": after}})
+        streams.on_item_changes(self._control, [record])
+
     def step(self, name, execution, token):
         return not self._control.converge_all({name: StepCall(execution, token)})
 
@@ -337,8 +343,8 @@ class Product:
     def history(self, name):
         return [entry.model_dump() for entry in self._control.state.endpoint(name).releases.history]
 
-    def plan(self, row):
-        return operate.preview_item(self._control, row)[0]
+    def plan(self, item):
+        return operate.preview_item(self._control, typed(item))[0]
 
     def stored_revisions(self, name):
         return {sort for sort, _ in self._records.rows(Partition.REVISION.of(name))}

@@ -88,6 +88,8 @@ def test_a_revision_that_was_rolled_back_comes_back_by_an_ordinary_rollout():
     command(llm, "rollback")
     change(llm, image=OLD)
     outcomes = {entry["image"]: entry["outcome"] for entry in llm.history}
+    (note,) = world.product.plan(llm.item | {"spec": {"image": NEW, "replicas": 2}}).notes
+    assert "was rolled back before" in note
     llm.set_rollout(**waiting_at(50))
     llm.set(image=NEW)
     world.settle()

@@ -92,3 +92,13 @@ def test_a_stopped_endpoint_that_starts_with_other_allowed_regions_starts_nothin
     llm.edit(desired_state="running", placement={"allowed_regions": [EU]})
     world.settle()
     assert (llm.ready_by_region(), llm.loads(US)) == ({EU: [OLD] * 2}, [OLD] * 2)
+
+
+def test_an_endpoint_that_goes_from_named_regions_to_placement_serves_throughout():
+    world = priced_world()
+    llm = start(world, item([AP], replicas=2))
+    world.clusters[US].load_seconds = 120
+    ready = sample(world, lambda: sum(map(len, llm.ready_by_region().values())))
+    llm.edit(target_regions=None, placement={"regions": 1, "allowed_regions": [US]})
+    world.settle()
+    assert (list(llm.ready_by_region()), min(ready)) == ([US], 2)

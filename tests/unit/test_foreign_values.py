@@ -14,7 +14,8 @@ from inferfleet.client.endpoints import current_status
 from inferfleet.client.events import events
 from inferfleet.decide.render.admission import check
 from inferfleet.model.api.item import as_note
-from inferfleet.model.state.events import EventBatch
+from inferfleet.model.resources import Partition
+from inferfleet.model.state.observation import Observation
 from inferfleet_cli import show
 from inferfleet_cli.dashboard import views
 from tests.unit.dashboard import conftest
@@ -131,13 +132,12 @@ def test_commands_work_on_such_an_item_and_leave_its_foreign_attributes_alone(ac
 def test_a_record_of_a_newer_release_asks_for_an_upgrade(account):
     account.put(item())
     newer = {"format": {"N": "99"}, "body": {"B": ""}}
-    for partition, name in (("endpoint#", "llm"), ("event#llm", "1")):
+    for partition, name in (("endpoint#", "llm"), ("event#llm", "1"), (f"observation#{US}", "llm")):
         account.dynamodb.put_item(TableName=STATE, Item=key(partition, name) | newer)
-    account.records.put("cluster#us-east-1", "Heartbeat", EventBatch(endpoint="a", at=0, request_id=None, events=[]))
     for read in (
         lambda: run("history llm"),
         lambda: list(events(Client(), "llm")),
-        Client().state.cluster(US).heartbeat,
+        lambda: Client().state.cluster(US).read(Partition.OBSERVATION, Observation, None),
     ):
         with pytest.raises(InferfleetError, match="upgrade the inferfleet CLI"):
             read()

@@ -156,7 +156,9 @@ def test_a_newer_spec_supersedes_and_scale_and_regions_change_on_the_way(fleet):
         )
         until(lambda: endpoint.images() == [V1, V1, V3, V3])
         assert endpoint.images(EU) == [V1] * 4
-        endpoint.write(rollout=QUICK).reaches("HEALTHY")
+        endpoint.write(rollout=QUICK).reaches_phase("awaiting_approval")
+        fleet.cli("rollout", "approve", endpoint.name)
+        endpoint.reaches("HEALTHY")
     assert failures(counts) == {}
     assert endpoint.images(US) == endpoint.images(EU) == [V3] * 4
     assert [entry["outcome"] for entry in fleet.cli_json("history", endpoint.name)] == [
@@ -171,8 +173,8 @@ def test_stop_and_delete_work_mid_rollout(fleet):
     endpoint.write({"image": V2}, rollout=GATED).reaches_phase("awaiting_approval")
     endpoint.write(desired_state="stopped").reaches("STOPPED")
     assert endpoint.pods() == []
-    endpoint.write(desired_state="running").reaches("HEALTHY")
-    endpoint.write({"image": V3}).reaches_phase("awaiting_approval")
+    endpoint.write(desired_state="running").reaches_phase("awaiting_approval")
+    until(lambda: endpoint.images() == [V1, V2])
     endpoint.write(desired_state="deleted").is_gone()
     assert endpoint.leftovers() == []
     until(lambda: {one["status"] for one in executions(fleet, endpoint)} == {"SUCCEEDED"})

@@ -105,6 +105,8 @@ class _Step:
     def _follow_capacity(self, serving: list[Draft]) -> None:
         """Traffic leaves a revision that has no ready pod, and goes to the others as far as their pods carry it."""
         healthy = [draft for draft in serving if draft.revision in self.wanted or draft.weight]
+        # A revision that is being replaced takes the traffic back, if its successor fails before it has gone.
+        healthy = healthy or [draft for draft in serving if draft.served and not draft.aborted]
         for draft in self.drafts:
             if healthy and draft not in serving:
                 self._transfer(draft, healthy[0], draft.weight)
