@@ -6,7 +6,7 @@ from pathlib import Path
 
 from inferfleet.model.base import Json
 from inferfleet.model.resources import Resources
-from inferfleet_sandbox.plan import HANDLERS, LOOPBACK, ClusterDeployment, Plan
+from inferfleet_sandbox.plan import HANDLERS, LOOPBACK, Plan, Site
 
 Command = list[str | Path]
 
@@ -49,7 +49,7 @@ def etcd(programs: Path, plan: Plan) -> Command:
     ]
 
 
-def apiserver(programs: Path, plan: Plan, site: ClusterDeployment) -> Command:
+def apiserver(programs: Path, plan: Plan, site: Site) -> Command:
     site.files.mkdir()
     site.audit_log.touch()
     site.certificate_file.write_text(site.certificates.server)
@@ -91,7 +91,7 @@ def apiserver(programs: Path, plan: Plan, site: ClusterDeployment) -> Command:
     ]
 
 
-def controller_manager(programs: Path, site: ClusterDeployment) -> Command:
+def controller_manager(programs: Path, site: Site) -> Command:
     return [
         programs / "kube-controller-manager",
         f"--kubeconfig={site.kubeconfig}",
@@ -107,7 +107,7 @@ def controller_manager(programs: Path, site: ClusterDeployment) -> Command:
     ]
 
 
-def scheduler(programs: Path, site: ClusterDeployment) -> Command:
+def scheduler(programs: Path, site: Site) -> Command:
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -118,7 +118,7 @@ def scheduler(programs: Path, site: ClusterDeployment) -> Command:
     return [programs / "kube-scheduler", f"--config={_write(site.files / 'scheduler.json', config)}", "--secure-port=0"]
 
 
-def traefik(program: Path, site: ClusterDeployment) -> Command:
+def traefik(program: Path, site: Site) -> Command:
     config = {
         "global": {"checkNewVersion": False, "sendAnonymousUsage": False},
         "entryPoints": {"web": {"address": f"{LOOPBACK}:{site.gateway_port}"}},
@@ -135,7 +135,7 @@ def _write(path: Path, content: Json) -> Path:
     return path
 
 
-def _kubeconfig(site: ClusterDeployment, cluster: Json, token: str | None = None) -> Json:
+def _kubeconfig(site: Site, cluster: Json, token: str | None = None) -> Json:
     name = site.region
     return {
         "apiVersion": "v1",
@@ -147,7 +147,7 @@ def _kubeconfig(site: ClusterDeployment, cluster: Json, token: str | None = None
     }
 
 
-def _egress(plan: Plan, site: ClusterDeployment) -> Json:
+def _egress(plan: Plan, site: Site) -> Json:
     """Every dial of a pod, a Service or a node goes to the stand-ins' socket, and never to the network."""
     transport = {"uds": {"udsName": str(plan.folder.socket(site.region, "pods"))}}
     return {

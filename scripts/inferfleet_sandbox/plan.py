@@ -36,7 +36,7 @@ PRICES = {
 HANDLERS = ("reconcile", "survey")
 
 
-class ClusterDeployment(BaseModel):
+class Site(BaseModel):
     """One region's cluster."""
 
     id: str
@@ -78,7 +78,7 @@ class ClusterDeployment(BaseModel):
 class Plan(BaseModel):
     folder: Folder
     settings: Settings
-    sites: dict[str, ClusterDeployment]
+    sites: dict[str, Site]
     gpus: int
     traefik: bool
     crds: Path | None
@@ -104,7 +104,7 @@ def draw_up(folder: Folder, regions: Sequence[str], gpus: int, overrides: Mappin
             raise SandboxError("Traefik needs the official Gateway API schemas; name their folder in INFERFLEET_CRDS")
     pod_ranges = namespace.POD_RANGE.subnets(new_prefix=16)
     sites = {
-        region: ClusterDeployment(
+        region: Site(
             id=cluster,
             region=region,
             files=folder.clusters / region,
@@ -143,7 +143,7 @@ def _ids_by_region(names: Sequence[str]) -> dict[str, str]:
     return ids
 
 
-def _settings(sites: Mapping[str, ClusterDeployment], overrides: Mapping[str, Any]) -> Settings:
+def _settings(sites: Mapping[str, Site], overrides: Mapping[str, Any]) -> Settings:
     defaults = {
         "installation": "sandbox",
         "account": ACCOUNT,

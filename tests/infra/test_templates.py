@@ -143,7 +143,10 @@ def test_every_function_runs_on_arm_and_its_logs_expire(stacks: list[Template]) 
 @pytest.mark.parametrize("handler", CONVERGING)
 def test_control_functions_cannot_replace_an_item(apps: Apps, handler: str) -> None:
     scan = {"Scan"} if handler == "resync" else set()
-    assert allowed(apps["sample"].control.statements(handler), ITEMS) == {"GetItem", "UpdateItem", "DeleteItem"} | scan
+    assert (
+        allowed(apps["sample"].control.statements(handler), ITEMS)
+        == {"GetItem", "BatchGetItem", "UpdateItem", "DeleteItem"} | scan
+    )
 
 
 @pytest.mark.parametrize("handler", CONVERGING)

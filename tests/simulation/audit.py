@@ -63,6 +63,8 @@ class Past:
     """It was healthy and caught up, and nothing has happened since that may start or stop a pod."""
     failed: set = field(default_factory=set)
     """Revisions whose rollout failed or was aborted."""
+    paused: str | None = None
+    """The revision that a command paused, while the item asks for it and has the command."""
     progress: tuple = ()
     progress_at: float = 0
     proofs: Proofs = field(default_factory=Proofs)
@@ -117,6 +119,12 @@ class Audit:
                 past.anew |= bool(past.items) and intent.is_deleted(past.written)
                 command, earlier = (intent.command(one) for one in (item, past.written))
                 past.new_command = command if command != earlier else None
+                same = (
+                    past.paused
+                    and command == earlier
+                    and intent.revision_fields(item) == intent.revision_fields(past.written)
+                )
+                past.paused = past.paused if same and not intent.is_deleted(item) else None
                 waiting = self.world.endpoints[name].phase == "awaiting_approval"
                 past.command_was_timely = waiting and self._was_caught_up and not self.recovering
                 past.written, past.written_at, self._was_caught_up = item, self.world.now, False
@@ -128,7 +136,14 @@ class Audit:
                 written = self.pasts[(after or before)["endpoint_name"]["S"]].written
                 happening = Overwrite(written, *(row and plain({"M": row}) for row in (before, after)))
             case Event(name, "Rollout Command", answer):
-                self.pasts[name].proofs.note_answer(answer)
+                past = self.pasts[name]
+                past.proofs.note_answer(answer)
+                if (
+                    answer["accepted"]
+                    and answer["action"] == "pause"
+                    and answer["id"] == (past.new_command or {}).get("id")
+                ):
+                    past.paused = past.new_command["revision"]
             case Event(name, "Rollout Changed", rollout):
                 regions = self.pasts[name].regions
                 shares = {region: here.shares.get(rollout["revision"], 0) for region, here in regions.items()}

@@ -50,3 +50,8 @@ def allows_downtime(item):
 def is_refused(status):
     failure = status.get("failure") or {}
     return failure.get("stage") == "configuration" or failure.get("code", "").startswith(("WEIGHTS_", "INTERNAL"))
+
+
+def revision_fields(item):
+    """These, and more, decide which revisions the item asks for."""
+    return item and (item["spec"], item.get("namespace"), item.get("placement"), item.get("target_regions"))

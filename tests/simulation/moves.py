@@ -62,11 +62,12 @@ EDITS = {
     "created_by": Edit([None, b"\xff"]),
     "billing_id": Edit([None, 10**39]),
 }
-# A history opens with one of these, which random moves would seldom reach: edits by their path, and faults by name.
+# A history opens with one of these, which random moves would seldom reach: edits by their path, and the rest by name.
 OPENINGS = {
     "serving": [],
     "rolling out": [("spec.image", NEW)],
     "rolled out": [("rollout.steps", [step(100)]), ("spec.image", NEW), ("rollout.steps", [step(50, True)])],
+    "paused": [("spec.image", NEW), ("command", "pause")],
     "failed": [("spec.image", BAD)],
     "held": [("spec.canary", {"image": NEW})],
     "stopped": [("desired_state", "stopped")],

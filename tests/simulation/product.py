@@ -24,7 +24,7 @@ from inferfleet.adapters.store.control_state import ControlState
 from inferfleet.adapters.store.items import Items, typed
 from inferfleet.decide.cluster.analysis.clock import tick
 from inferfleet.decide.cluster.analysis.evidence import resume
-from inferfleet.decide.control.signals import StepCall
+from inferfleet.decide.control.signals import Pruned, StepCall
 from inferfleet.decide.control.snapshot import StaleError
 from inferfleet.flows.cluster import inventory
 from inferfleet.flows.cluster.background import Background
@@ -302,6 +302,9 @@ class Product:
             pin(self._control, sources, call.endpoint, call.request)
         except Exception as error:
             _log_error("could not pin", error)
+
+    def prune(self, name, regions):
+        operate.prune(self._control, name, Pruned(regions, rowless=False))
 
     def order_cluster(self, region, order):
         operate.order_cluster(self._control, region, order)

@@ -220,6 +220,11 @@ def faults_stay_local(audit):
         raise AssertionError(f"an invocation met an error: {errors[0]!r}") from errors[0]
 
 
+def no_endpoint_is_stuck(audit):
+    """Promises 7 and 12: with no race left to lose, a resync converges every endpoint."""
+    assert not audit.world.alarms.get("failed")
+
+
 def quiet_costs_nothing(world):
     """Promise 8: a round in which nothing changes writes nothing about any endpoint."""
     written, activity = len(world.dynamodb.written), world.activity
@@ -283,6 +288,14 @@ def the_brakes_always_work(audit):
             assert answer["accepted"], answer
 
 
+def a_pause_lasts_until_the_next_command(audit):
+    """Promise 11: no stop, edit of the steps or lost table lets a paused revision go on."""
+    for endpoint in audit.world.endpoints.values():
+        paused, rollout = audit.pasts[endpoint.name].paused, endpoint.rollout
+        if paused and rollout.get("revision") == paused and not audit.frozen(endpoint):
+            assert rollout["phase"] not in ("progressing", "baking", "awaiting_approval"), rollout
+
+
 def every_wait_ends_or_is_named(audit):
     """Promise 12: an endpoint that is updating changes within its deadlines, or says what it waits for."""
     world = audit.world
@@ -316,6 +329,7 @@ AFTER_EACH_TASK = [
     no_revision_takes_traffic_unproven,
 ]
 ONCE_CAUGHT_UP = [
+    no_endpoint_is_stuck,
     the_newest_item_wins,
     status_is_true,
     a_dark_region_is_an_error,
@@ -323,5 +337,6 @@ ONCE_CAUGHT_UP = [
     a_failed_revision_is_never_good,
     stopping_always_works,
     the_brakes_always_work,
+    a_pause_lasts_until_the_next_command,
     every_wait_ends_or_is_named,
 ]

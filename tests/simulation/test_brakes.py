@@ -2,8 +2,18 @@
 
 import pytest
 
-from tests.simulation.stories import AT_ONCE, NEW, OLD, change, command, item, serving, start, waiting_at
-from tests.simulation.world import US, World
+from tests.simulation.stories import (
+    AT_ONCE,
+    NEW,
+    OLD,
+    change,
+    command,
+    item,
+    serving,
+    start,
+    waiting_at,
+)
+from tests.simulation.world import EU, US, World
 
 ODD_VALUES = {
     "a binary author": {"created_by": b"\xff\x00"},
@@ -63,3 +73,41 @@ def test_an_endpoint_of_30_regions_and_20_pinned_revisions_can_be_deleted():
     llm.edit(desired_state="deleted")
     world.run(300)
     assert (llm.item, llm.ready_by_region()) == (None, {})
+
+
+@pytest.mark.parametrize("brake", ["pause", "edited approval"])
+def test_a_rollout_that_waits_for_a_person_still_does_after_a_stop(brake):
+    world, llm = serving(rollout=waiting_at(50), replicas=2)
+    change(llm, image=NEW)
+    if brake == "pause":
+        command(llm, "pause")
+    llm.set_rollout(steps=[{"weight": 50}])
+    for state in ("stopped", "running"):
+        llm.edit(desired_state=state)
+        world.settle()
+    assert (llm.phase, llm.ready(US)) == ("paused", [OLD] * 2)
+    command(llm, "resume")
+    assert (llm.state, llm.ready(US)) == ("HEALTHY", [NEW] * 2)
+
+
+def test_a_rollback_to_a_revision_that_failed_takes_the_usual_steps():
+    _, llm = serving(rollout=waiting_at(50), replicas=2)
+    change(llm, image=NEW)
+    aborted = llm.rollout["revision"]
+    command(llm, "abort")
+    command(llm, "rollback", to=aborted)
+    assert (llm.phase, llm.share(US, NEW)) == ("awaiting_approval", 50)
+    assert [entry["outcome"] for entry in llm.history] == ["completed", "started"]
+
+
+def test_a_region_that_was_abandoned_is_emptied_by_a_prune():
+    world, llm = serving([US, EU])
+    world.set_reachable(EU, False)
+    llm.edit(desired_state="deleted", abandoned_regions=[EU])
+    world.run_until(lambda: llm.item is None)
+    world.set_reachable(EU, True)
+    world.run(60)
+    assert llm.ready(EU) == [OLD]
+    world.product.prune("llm", [EU])
+    world.run(30)
+    assert llm.objects(EU) == []

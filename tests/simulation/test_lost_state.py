@@ -8,6 +8,7 @@ from tests.simulation.stories import (
     NEW,
     OLD,
     change,
+    command,
     item,
     placed_item,
     priced_world,
@@ -149,3 +150,35 @@ def test_a_table_restored_to_before_a_deletion_starts_nothing():
     world.restore_table(backup)
     world.settle()
     assert (llm.item, llm.loads(US)) == (None, [OLD])
+
+
+@pytest.mark.parametrize("restored", [False, True], ids=["lost", "restored"])
+@pytest.mark.parametrize("how", ["analysis", "abort", "rollback", "rollback in mid-rollout", "pause"])
+def test_a_revision_that_was_rejected_or_paused_stays_so(how, restored):
+    world, llm = serving(rollout=None if how == "rollback" else waiting_at(50), replicas=2)
+    backup = world.state.backup() if restored else {}
+    change(llm, image=BAD if how == "analysis" else NEW)
+    if how != "analysis":
+        command(llm, how.split()[0])
+    state, ready, loads = llm.state, llm.ready(US), llm.loads(US)
+    world.restore_table(backup)
+    world.settle()
+    assert (llm.state, llm.loads(US)) == (state, loads)
+    assert llm.phase == "paused" if how == "pause" else llm.ready(US) == ready
+
+
+def test_an_endpoint_that_both_tables_have_lost_keeps_serving_and_raises_an_alarm():
+    world, llm = serving()
+    llm.lose_row()
+    world.lose_table()
+    world.settle()
+    assert (llm.ready(US), world.alarms["missing"]) == ([OLD], ["llm"])
+
+
+def test_what_cannot_be_adopted_for_a_refused_item_is_shown_as_such():
+    world, llm = serving()
+    change(llm, replicsa=2)
+    world.lose_table()
+    world.settle()
+    assert llm.regions[US]["state"] == "error"
+    assert "no record of" in llm.regions[US]["error"]

@@ -9,6 +9,7 @@ from tests.simulation.stories import (
     NEW,
     OLD,
     change,
+    item,
     placed_item,
     priced_world,
     sample,

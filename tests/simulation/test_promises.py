@@ -91,6 +91,9 @@ class Fleet(RuleBasedStateMachine):
         for what, value in OPENINGS[opening]:
             if what in EDITS:
                 self._write("chat", (what, value), False)
+            elif what == "command":
+                if world.endpoint("chat").rollout:
+                    world.endpoint("chat").command(value)
             else:
                 self.audit.expect_changes()
                 (CLUSTER_FAULTS | CONTROL_FAULTS)[what](world, value)

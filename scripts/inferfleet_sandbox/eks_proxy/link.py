@@ -6,14 +6,14 @@ from asyncio import StreamReader, StreamWriter
 from contextlib import suppress
 from pathlib import Path
 
-from inferfleet_sandbox.plan import LOOPBACK, ClusterDeployment
+from inferfleet_sandbox.plan import LOOPBACK, Site
 
 log = logging.getLogger(__name__)
 CHUNK = 1 << 18
 
 
 class Link:
-    def __init__(self, site: ClusterDeployment, throttled: Path) -> None:
+    def __init__(self, site: Site, throttled: Path) -> None:
         self._site = site
         self._throttled = throttled
         self._state = "up"

@@ -8,7 +8,7 @@ from pathlib import Path
 from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector, web
 from yarl import URL
 
-from inferfleet_sandbox.plan import ClusterDeployment
+from inferfleet_sandbox.plan import Site
 
 PASS_ONE_IN = 4
 RETRY_SECONDS = 1
@@ -24,7 +24,7 @@ REFUSAL = {
 }
 
 
-async def serve(site: ClusterDeployment, path: Path) -> None:
+async def serve(site: Site, path: Path) -> None:
     trusting = ssl.create_default_context(cadata=site.certificates.authority)
     api = ClientSession(connector=TCPConnector(ssl=trusting, limit=0), timeout=ClientTimeout())
     count = itertools.count(1)

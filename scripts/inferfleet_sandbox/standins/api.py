@@ -11,7 +11,7 @@ from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector
 
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import Kind
-from inferfleet_sandbox.plan import ClusterDeployment
+from inferfleet_sandbox.plan import Site
 
 log = logging.getLogger(__name__)
 Key = tuple[str, str]
@@ -40,7 +40,7 @@ class RefusedError(Exception):
 
 
 class Api:
-    def __init__(self, site: ClusterDeployment) -> None:
+    def __init__(self, site: Site) -> None:
         self.http = ClientSession(
             site.api_url,
             connector=TCPConnector(ssl=ssl.create_default_context(cadata=site.certificates.authority), limit=48),

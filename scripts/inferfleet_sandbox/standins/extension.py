@@ -7,7 +7,7 @@ from aiohttp import web
 
 from inferfleet.model.base import Json
 from inferfleet_sandbox.certificates import EXTENSION
-from inferfleet_sandbox.plan import ClusterDeployment
+from inferfleet_sandbox.plan import Site
 
 # An ExternalName needs no endpoints, and this one could not lead off the machine.
 HOST = "localhost"
@@ -21,7 +21,7 @@ SERVICE: Json = {
 }
 
 
-async def serve(site: ClusterDeployment, routes: Iterable[web.RouteDef]) -> tuple[web.Server, ssl.SSLContext]:
+async def serve(site: Site, routes: Iterable[web.RouteDef]) -> tuple[web.Server, ssl.SSLContext]:
     application = web.Application(client_max_size=8 << 20)
     application.add_routes(routes)
     runner = web.AppRunner(application, access_log=None)

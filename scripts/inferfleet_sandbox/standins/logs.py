@@ -10,7 +10,7 @@ from typing import Protocol
 from aiohttp import web
 
 from inferfleet.model.base import Json
-from inferfleet_sandbox.plan import ClusterDeployment
+from inferfleet_sandbox.plan import Site
 
 KEPT_LINES = 1000
 
@@ -40,7 +40,7 @@ class Logging(Protocol):
 
 class LogServer:
     def __init__(
-        self, site: ClusterDeployment, containers: Callable[[str, str], Mapping[str, Logging]], tasks: asyncio.TaskGroup
+        self, site: Site, containers: Callable[[str, str], Mapping[str, Logging]], tasks: asyncio.TaskGroup
     ) -> None:
         self._containers, self._tasks = containers, tasks
         self._http = web.Server(self._handle, access_log=None, handler_cancellation=True)

@@ -8,7 +8,7 @@ from inferfleet.decide.cluster.rbac import cluster_access
 from inferfleet.model.api.settings import Gateway
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import DEPLOYMENT, POD, Kind
-from inferfleet_sandbox.plan import ClusterDeployment, Plan
+from inferfleet_sandbox.plan import Plan, Site
 from inferfleet_sandbox.standins import crds, extension, usage
 from inferfleet_sandbox.standins.api import MERGE, Api, now, path_of
 from inferfleet_sandbox.standins.gangs import admission
@@ -22,7 +22,7 @@ CLAIM = Kind("PersistentVolumeClaim", "", "v1", "persistentvolumeclaims")
 TRAEFIK = "traefik.io/gateway-controller"
 
 
-async def install(api: Api, plan: Plan, site: ClusterDeployment) -> None:
+async def install(api: Api, plan: Plan, site: Site) -> None:
     settings, cluster = plan.settings, plan.settings.clusters[site.id]
     await _until(api, "/readyz", lambda found: found is not None)
     custom = crds.custom_kinds(cluster.nodes)
@@ -43,14 +43,14 @@ async def install(api: Api, plan: Plan, site: ClusterDeployment) -> None:
     await asyncio.gather(_extend(api, site), *gateways)
 
 
-async def _extend(api: Api, site: ClusterDeployment) -> None:
+async def _extend(api: Api, site: Site) -> None:
     await api.create(_object(NAMESPACE, "", extension.SERVICE["metadata"]["namespace"]))
     await api.create(extension.SERVICE)
     await api.create(admission.configuration(site))
     await usage.register(api)
 
 
-async def prove(api: Api, plan: Plan, site: ClusterDeployment) -> None:
+async def prove(api: Api, plan: Plan, site: Site) -> None:
     """Return once a Deployment has come and gone, which takes every controller, the scheduler and the kubelet."""
     cluster = plan.settings.clusters[site.id]
     for namespace in ["default", *plan.settings.allowed_namespaces]:
@@ -94,7 +94,7 @@ def _shared_volume(namespace: str, claim: str) -> Iterator[Json]:
     yield _object(CLAIM, namespace, claim, spec=shared | {"volumeName": name, "resources": {"requests": size}})
 
 
-async def _gateway(api: Api, gateway: Gateway, site: ClusterDeployment, traefik: bool) -> None:
+async def _gateway(api: Api, gateway: Gateway, site: Site, traefik: bool) -> None:
     listener = {
         "name": gateway.section_name or "http",
         "protocol": "HTTP",

@@ -164,7 +164,9 @@ def test_a_stack_update_with_other_pod_defaults_mid_rollout_restarts_nothing(fle
     fleet.redeploy(settings.model_copy(update={"timings": settings.timings.model_copy(update={"pre_stop_seconds": 2})}))
     fleet.sweeps_pass(2)
     assert endpoint.pod_ids(BOTH) == pods
-    endpoint.write({"replicas": 2}, rollout=QUICK).reaches("HEALTHY")
+    endpoint.write({"replicas": 2}, rollout=QUICK).reaches_phase("awaiting_approval")
+    fleet.cli("rollout", "approve", endpoint.name)
+    endpoint.reaches("HEALTHY")
 
     def waits(one):
         return {pod["spec"]["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] for pod in one.pods()}

@@ -168,18 +168,26 @@ def test_repair_during_a_rollout_restores_its_present_step(fleet):
     endpoint.reaches_phase("awaiting_approval")
 
 
-def test_orphans_are_reported_and_removed_only_by_prune(fleet):
+def test_objects_in_a_region_that_the_item_does_not_name_are_removed(fleet):
     endpoint = fleet.serving()
     (original,) = endpoint.objects(DEPLOYMENT)
     copy = {key: original["metadata"][key] for key in ("name", "labels", "annotations")}
     fleet.clusters[EU].request("POST", DEPLOYMENT.path("gco-inference"), {"metadata": copy, "spec": original["spec"]})
-    assert {"endpoint": endpoint.name, "region": EU} in fleet.cli_json("drift", "check")["orphans"]
-    fleet.sweeps_pass(1, EU)
-    assert len(endpoint.pods(EU)) == 1
-    assert fleet.cli_json("drift", "prune", endpoint.name) == [{"endpoint": endpoint.name, "region": EU}]
     until(lambda: not endpoint.leftovers(EU))
-    assert endpoint.reaches("HEALTHY")["region_status"].keys() == {US}
+    endpoint.until(lambda status, regions: status["state"] == "HEALTHY" and regions.keys() == {US})
     assert endpoint.objects(DEPLOYMENT)[0]["metadata"]["uid"] == original["metadata"]["uid"]
+
+
+def test_orphans_with_no_item_are_reported_and_removed_only_by_prune(fleet):
+    model, orphan = fleet.serving(), fleet.endpoint()
+    (original,) = json.loads(json.dumps(model.objects(DEPLOYMENT)).replace(model.name, orphan.name))
+    copy = {key: original["metadata"][key] for key in ("name", "labels", "annotations")}
+    fleet.clusters[EU].request("POST", DEPLOYMENT.path("gco-inference"), {"metadata": copy, "spec": original["spec"]})
+    assert {"endpoint": orphan.name, "region": EU} in fleet.cli_json("drift", "check")["orphans"]
+    fleet.sweeps_pass(1, EU)
+    assert len(orphan.pods(EU)) == 1
+    assert fleet.cli_json("drift", "prune", orphan.name) == [{"endpoint": orphan.name, "region": EU}]
+    until(lambda: not orphan.leftovers(EU))
 
 
 def test_plan_shows_what_a_file_would_do_and_does_nothing(fleet):

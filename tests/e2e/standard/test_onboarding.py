@@ -84,6 +84,7 @@ def test_the_examples_run(fleet, tmp_path):
     assert len(items) >= len(list(EXAMPLES.glob("endpoints/*.yaml"))) > 0
     for item in items:
         fleet.endpoint(name=item["endpoint_name"])
+    fleet.aws("sqs").create_queue(QueueName="transcriptions")
     by_shell, by_python = fleet.endpoint(), fleet.endpoint()
     with (
         running(fleet, tmp_path / "sh", EXAMPLES / "aws-cli/deploy.sh", fleet.table, by_shell.name, V1, US) as shell,

@@ -50,10 +50,11 @@ def _first_look(snapshot: Snapshot, record: Endpoint) -> set[str]:
     reported = reported_regions(record.name, item)
     suspected = {id for id, one in clusters.items() if one.region in reported or one.has_unlisted_orphans}
     unswept = {id for id, cluster in clusters.items() if cluster.is_silent(snapshot.now)}
-    # Only a sweep shows who has a custom path. If no cluster has swept, the state table is new or restored.
-    blind = unswept == clusters.keys() or bool(item.get("ingress_path") and unswept & targets)
+    # Sweeps normally say where objects without a record are, and which custom paths they hold. If no cluster has
+    # swept, the state table is new or restored, and the clusters have to be asked.
+    unknown = unswept == clusters.keys() or bool(item.get("ingress_path") and unswept & targets)
     stopping = not item or desired_state(item) in ("stopped", "deleted")
-    return suspected | targets if blind or stopping else suspected
+    return suspected | targets if unknown or stopping else suspected
 
 
 def to_probe(snapshot: Snapshot, record: Endpoint, accepted: Accepted) -> set[str]:
@@ -97,7 +98,7 @@ def found_in(snapshot: Snapshot, cluster: str) -> list[Found]:
 
 
 def to_adopt(snapshot: Snapshot, record: Endpoint, cluster: str) -> list[Found]:
-    """Nothing is adopted on the word of an old intent: without an accepted item, the cluster stays as it is."""
+    """While the item is missing or refused, the stored intent may be out of date, so the cluster is left as it is."""
     accepted = record.accepted
     in_force = accepted.desired != "serve" or (snapshot.item and not accepted.refusal and not accepted.pending)
     return found_in(snapshot, cluster) if in_force else []

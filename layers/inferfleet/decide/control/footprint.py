@@ -25,7 +25,10 @@ class Bookkeeping(NamedTuple):
 
 
 def book(snapshot: Snapshot, record: Endpoint, stored: Rows, room: int) -> Bookkeeping:
-    """`stored` has the revisions and manifests that the phases made. What is taken comes before what is given up."""
+    """`stored` has the revisions and manifests that the phases made.
+
+    If there is no room for all the writes, new claims go first, and releases wait for the next decision.
+    """
     before, accepted = record.footprint, record.accepted
     needed = set() if record.gone else {*accepted.revisions, *accepted.manifests}
     writes: dict[Key[Stored], Stored | None] = {key: row for key, row in stored.items() if key.name in needed}

@@ -86,6 +86,8 @@ class Resync:
         check.finish()
         self._at_rest, census.failed = check.at_rest, sorted(control.converge_all(check.behind))
         census.missing = [name for name in census.missing if _is_missing(control, name)]
+        # If both tables have lost an endpoint, only its objects show that it still serves.
+        census.missing += sorted(orphaned - items.keys() - packed.keys())
         census.stale_clusters = [id for id, cluster in clusters.items() if cluster.is_silent(now)]
         census.orphans = [f"{name} in {id}" for id, cluster in clusters.items() for name in sorted(cluster.orphans)]
         return census

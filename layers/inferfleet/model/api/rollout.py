@@ -26,7 +26,9 @@ class Command(Written):
     )
     step: Whole | None = Field(None, description="If given, must match `status.rollout.step`. `approve` needs it.")
     to: Word | None = Field(
-        None, max_length=64, description="For `rollback`: a revision in the history. By default the one before."
+        None,
+        max_length=64,
+        description="For `rollback`: any in the history, or the one before. Only a good one skips the steps.",
     )
 
     @model_validator(mode="after")
@@ -54,9 +56,9 @@ class RolloutPolicy(Written):
         None, description="How long a wave serves at 100% before the next starts. By default the installation's."
     )
     surge_wait_seconds: Seconds = Field(
-        300, description="How long a new pod may be unschedulable before one old replica is freed for it."
+        300, description="How long a new pod may wait for a GPU, port or volume before one old replica is freed for it."
     )
-    allow_downtime: bool = Field(False, description="With no spare GPU, free the old replica even if it is the last.")
+    allow_downtime: bool = Field(False, description="Free an old replica for the new pod even if it is the last.")
     analysis: Analysis = Field(Analysis(), description="How the canary is judged.")
     command: Command | None = Field(None, description="An order to the rollout. Taking it away undoes nothing.")
 

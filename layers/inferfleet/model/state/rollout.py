@@ -63,6 +63,14 @@ class StepRun(Stored):
     approval: Literal["required", "given"] | None = None
 
 
+class Interruption(Stored):
+    """A rollout that was waiting for a person when a stop, or the loss of the state table, ended it."""
+
+    revision: str
+    paused: bool
+    """If this is false, it waited for an approval."""
+
+
 class Rollout(Stored):
     id: str
     revision: str
@@ -88,6 +96,13 @@ class Rollout(Stored):
     @property
     def active(self) -> bool:
         return self.state in (RolloutState.RUNNING, RolloutState.PAUSED)
+
+    @property
+    def interruption(self) -> Interruption | None:
+        """What the revision's next rollout has to remember, if this one ends now."""
+        paused = self.state is RolloutState.PAUSED
+        waits = paused or (self.step is not None and self.step.approval == "required")
+        return Interruption(revision=self.revision, paused=paused) if waits else None
 
     @property
     def wave(self) -> list[str]:
@@ -143,6 +158,8 @@ class Override(Stored):
     revision: str
     rollback: bool
     """If this is false, the command promoted a held canary."""
+    unproven: bool = False
+    """It rolls back to a revision that never completed or was rolled back since, which has to pass the steps."""
 
     @property
     def overrules_item(self) -> bool:
@@ -160,6 +177,7 @@ class Releases(Stored):
     blocked: dict[str, Failure] = Field(default_factory=dict)
     """The failed revisions that the item still asks for. They run again only after `retry`."""
     override: Override | None = None
+    interruption: Interruption | None = None
     history: list[Entry] = Field(default_factory=list)
     commands: list[str] = Field(default_factory=list)
     """The ids of the latest commands, so that each runs once."""

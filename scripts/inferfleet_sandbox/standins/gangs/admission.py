@@ -7,7 +7,7 @@ from base64 import b64encode
 from aiohttp import web
 
 from inferfleet.model.base import Json
-from inferfleet_sandbox.plan import ClusterDeployment
+from inferfleet_sandbox.plan import Site
 from inferfleet_sandbox.standins import extension
 from inferfleet_sandbox.standins.gangs.labels import ALONE, EXCLUSIVE, GROUP, GROUP_KEY, NAME, SIZE, WORKER
 
@@ -15,7 +15,7 @@ PATH = "/mutate--v1-pod"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def configuration(site: ClusterDeployment) -> Json:
+def configuration(site: Site) -> Json:
     authority = b64encode(site.certificates.authority.encode()).decode()
     hook = {
         "name": "mpod.kb.io",

@@ -83,7 +83,7 @@ class Catalog:
         )
         revision = revision.but(renderings=revision.renderings | {cluster: rendering})
         key = summary.pin if summary else None
-        # The source may have moved since. What serves is the pin that the user never asked to change.
+        # Its pin is adopted too. Pinning again could find newer weights, and start a rollout that nobody asked for.
         if known is None and weights and MANIFEST_FILE in found.files:
             self.keep_manifest(weights.pin, found.files[MANIFEST_FILE])
             key = weights.pin.key

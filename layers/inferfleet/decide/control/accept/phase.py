@@ -44,6 +44,9 @@ class Acceptance(NamedTuple):
 def accept(snapshot: Snapshot, record: Endpoint) -> Acceptance:
     accepted, item = _read_controls(snapshot, record), snapshot.item
     probes = discovery.to_probe(snapshot, record, accepted)
+    if record.gone and probes:
+        # The rows of its revisions were deleted with it, so what a probe finds has to be learned afresh.
+        accepted = accepted.but(revisions={}, pins={})
     catalog = Catalog(snapshot, dict(accepted.revisions), dict(accepted.pins), accepted.wanted_pins)
     if isinstance(snapshot.signal, Pinned):
         take_answer(catalog, snapshot.signal)
@@ -66,7 +69,7 @@ def accept(snapshot: Snapshot, record: Endpoint) -> Acceptance:
 
 
 def _read_controls(snapshot: Snapshot, record: Endpoint) -> Accepted:
-    """Reads what is obeyed whatever else the item holds. A row that is only absent means nothing."""
+    """Reads what is obeyed whatever else the item holds. A missing row is a deletion only if a signal says so."""
     item, signal = snapshot.item, snapshot.signal
     if item is None:
         if isinstance(signal, Pruned) and (signal.rowless or not record.allocations.clusters):

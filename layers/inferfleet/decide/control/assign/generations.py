@@ -7,9 +7,11 @@ from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.state.assignment import Assignment
 from inferfleet.model.state.observation import Found
 
-# For a cluster that is down for long we keep its first generations, where it stopped, and its last.
+# A cluster that is down has its objects at one of the first generations that it has not confirmed, and will go on to
+# one of the last. So this many are kept from each end.
 ISSUED_KEPT = 20
-# This is long enough for a queue that is behind, and shorter than the restore of a table.
+# An assignment may start an endpoint from nothing only for this long. A slow queue delivers it in time, but one that
+# comes back from a backup, perhaps of an endpoint since deleted, has expired.
 START_SECONDS = 300
 
 

@@ -38,8 +38,8 @@ def assign(snapshot: Snapshot, record: Endpoint, probes: set[str]) -> Assigning:
             continue
         before = record.deployments.get(cluster)
         deployments[cluster] = after = _next(snapshot, record, cluster, before, renderer)
-        moved = (snapshot.record.allocations.placed is None) != (record.allocations.placed is None)
-        if before is None or moved or before.unsent or _orders(before) != _orders(after):
+        placement_toggled = (snapshot.record.allocations.placed is None) != (record.allocations.placed is None)
+        if before is None or placement_toggled or before.unsent or _instructions(before) != _instructions(after):
             # An older stack's sweeps would end at the first record that they cannot read.
             deployments[cluster] = after.but(unsent=snapshot.clusters[cluster].older)
             if not snapshot.clusters[cluster].older:
@@ -62,7 +62,7 @@ def is_abandoned(snapshot: Snapshot, record: Endpoint, cluster: str) -> bool:
     )
 
 
-def _orders(deployment: ClusterDeployment) -> object:
+def _instructions(deployment: ClusterDeployment) -> object:
     return deployment.assignment, deployment.analysis_run, deployment.autoscale
 
 

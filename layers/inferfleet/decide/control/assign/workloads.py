@@ -35,7 +35,8 @@ def _split(assigned: RevisionAssignment, status: RevisionStatus, base: int, *, o
     if outgoing and min(spot.ready, assigned.spot) + on_demand_ready >= replicas:
         # Its ready pods are all that it still needs, so a sick on-demand pod must not hold the new revision's place.
         base = min(base, on_demand_ready)
-    # The cluster has already said whether the wait for spot nodes is over.
+    # `split` wants times, but the cluster has already timed the wait. So the wait is 1 s and the time is 1: pods that
+    # are overdue began at 0, and the others just now.
     waiting = Pods(spot.ready, [0 if spot.overdue else 1] * spot.waiting)
     previous = Split(on_demand=assigned.on_demand, spot=assigned.spot)
     after = split(previous, replicas, Pods(on_demand_ready), waiting, 1, base, wait_seconds=1)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from inferfleet.decide.control.discovery import found_in
 from inferfleet.decide.control.placement.regions import is_short_of_regions
 from inferfleet.decide.control.report.conditions import RegionCondition, Situation, condition_of
 from inferfleet.decide.control.report.regions import is_backing_off, region_status
@@ -39,7 +40,7 @@ def report(snapshot: Snapshot, record: Endpoint) -> Report:
         return record.report
     conditions, regions, announced = {}, {}, {}
     for cluster, deployment in record.deployments.items():
-        if deployment.probe:
+        if deployment.probe and not found_in(snapshot, cluster):
             continue
         observed, target = snapshot.observed(cluster, deployment), target_of(record, cluster, deployment)
         condition = condition_of(record, cluster, target, observed)

@@ -35,7 +35,10 @@ def from_clusters(snapshot: Snapshot, record: Endpoint) -> Releases:
 
 
 def with_stable(snapshot: Snapshot, record: Endpoint, releases: Releases) -> Releases:
-    """The endpoint's stable revision changes once no cluster has it. Where they disagree, the item's is not trusted."""
+    """The endpoint's stable revision changes once no cluster has it.
+
+    Clusters that were adopted in mid-rollout may have different ones. The item's is then the one still to be proven.
+    """
     stables = [releases.baselines[id].stable for id in record.rolling_clusters if id in releases.baselines]
     if not stables or releases.stable in stables:
         return releases
@@ -50,9 +53,9 @@ def with_stable(snapshot: Snapshot, record: Endpoint, releases: Releases) -> Rel
     return releases.but(stable=stable)
 
 
-def finished(releases: Releases, clusters: list[str], revision: str, *, proven: bool) -> Releases:
-    """These clusters now serve the revision. Until it is proven, a failure elsewhere still takes them back."""
-    changed = {id: _on(revision) if proven else releases.baselines[id].but(serving=revision) for id in clusters}
+def finished(releases: Releases, clusters: list[str], revision: str, *, final: bool) -> Releases:
+    """These clusters now serve the revision. Until that is final, a failure elsewhere still takes them back."""
+    changed = {id: _on(revision) if final else releases.baselines[id].but(serving=revision) for id in clusters}
     return releases.but(baselines=releases.baselines | changed)
 
 

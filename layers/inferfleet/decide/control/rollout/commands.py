@@ -30,7 +30,7 @@ def apply_command(snapshot: Snapshot, record: Endpoint) -> Releases:
     releases = releases.but(commands=[*releases.commands, command.id][-REMEMBERED:])
     # The item keeps its last command. If our status has the answer, it ran before the state table lost that.
     answered = discovery.dig((snapshot.item or {}).get("status"), "command", "id") == command.id
-    if answered and command.action not in ("abort", "pause"):
+    if answered and not (releases.active and command.action in ("abort", "pause")):
         return releases
     try:
         if accepted.intent is None or (accepted.refusal and command.action not in BRAKES):
@@ -105,10 +105,13 @@ def _rollback(record: Endpoint, intent: Intent, command: Command) -> tuple[Relea
         raise _RefusedError("there is no earlier revision")
     if to != releases.stable and not (releases.outcome(to) and record.accepted.revisions[to].renderable):
         raise _RefusedError(f"revision {to} is not in the history")
+    returning = rollout is not None and rollout.revision == to and rollout.reverts is not None
+    proven = returning or to == releases.stable or releases.outcome(to) == "completed"
     if rollout and rollout.revision != to:
         releases = outcomes.supersede(releases, rollout, "rolled_back")
-    elif rollout and not rollout.held:
+    elif rollout and proven and not rollout.held:
         releases = releases.but(rollout=transition(rollout, Promoted()))
     blocked = {revision: why for revision, why in releases.blocked.items() if revision != to}
-    override = Override(item_revision=intent.revision, revision=to, rollback=True)
-    return releases.but(override=override, blocked=blocked), f"rolling back to {to}"
+    override = Override(item_revision=intent.revision, revision=to, rollback=True, unproven=not proven)
+    how = "" if proven else " by the usual steps, since it is not a good revision"
+    return releases.but(override=override, blocked=blocked), f"rolling back to {to}{how}"

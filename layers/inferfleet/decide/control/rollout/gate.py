@@ -79,7 +79,7 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
     """None if the next step is due."""
     clusters, step = watched(snapshot, record, rollout), rollout.step
     if rollout.state is RolloutState.PAUSED:
-        return Wait("paused", "paused by a command; resume it to go on")
+        return Wait("paused", "paused until `rollout resume`")
     if blind := next(filter(None, (_blindness(snapshot, rollout, cluster) for cluster in clusters)), None):
         return Wait("paused", blind)
     if rollout.held and step is None and not rollout.clusters_in(ClusterPhase.WAITING):
@@ -94,11 +94,13 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
 
 
 def _blindness(snapshot: Snapshot, rollout: Rollout, cluster: Watched) -> str | None:
+    """Why the revision cannot be judged in this cluster at present."""
     condition, verdict = snapshot.clusters[cluster.id], cluster.verdict
     if cluster.observed.unreachable:
         return cluster.observed.unreachable.message
     if verdict and verdict.outcome == "no_data" and not rollout.skip_steps:
         return f"{condition.region}: {verdict.message}"
+    # A cluster whose stack is yet to be upgraded gets no new work, so only a step that it has passed can count.
     if condition.older and not (verdict and verdict.held == rollout.step_number and cluster.observed.current):
         return condition.mismatch(cluster_is_older=True).message if rollout.clusters[cluster.id].in_wave else None
     return None

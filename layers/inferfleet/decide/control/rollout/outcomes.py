@@ -7,7 +7,7 @@ from inferfleet.model.state.rollout import Outcome, Releases, Rollout, RolloutSt
 
 
 def complete(releases: Releases, rollout: Rollout) -> Releases:
-    releases = baselines.finished(releases, list(rollout.clusters), rollout.revision, proven=True)
+    releases = baselines.finished(releases, list(rollout.clusters), rollout.revision, final=True)
     releases = history.conclude(
         history.conclude(releases, rollout.reverts, "rolled_back"), rollout.revision, "completed"
     )
@@ -19,7 +19,7 @@ def fail(releases: Releases, rollout: Rollout, cause: Failure) -> Releases:
     releases = baselines.back_to_stable(history.conclude(releases, rollout.revision, "failed", cause.message))
     override = releases.override
     if override and not override.rollback and override.revision == rollout.revision:
-        # The promotion of a held canary is over. An earlier one, which succeeded, still stands.
+        # Promoting the held canary has failed. If stable is itself a promoted canary, the override goes on naming it.
         earlier = releases.stable and releases.stable != override.item_revision
         override = override.but(revision=releases.stable) if earlier else None
     return releases.but(

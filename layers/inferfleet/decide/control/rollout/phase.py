@@ -4,8 +4,6 @@ Only the Step Functions execution takes a step forward. A failure is acted on by
 rollback depends on no execution.
 """
 
-from typing import NamedTuple
-
 from inferfleet.decide.control import discovery
 from inferfleet.decide.control.rollout import baselines, history, outcomes
 from inferfleet.decide.control.rollout.commands import apply_command
@@ -18,68 +16,47 @@ from inferfleet.decide.control.rollout.machine import (
     StepPassed,
     transition,
 )
+from inferfleet.decide.control.rollout.recall import recalled
+from inferfleet.decide.control.rollout.start import behind, start, wanted_rollout
 from inferfleet.decide.control.rollout.targets import has_leftovers
 from inferfleet.decide.control.signals import ExecutionEnded, StepCall
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.state.accepted import Intent
 from inferfleet.model.state.endpoint import Endpoint
-from inferfleet.model.state.rollout import ClusterPhase, ClusterProgress, Releases, Rollout, RolloutState
-
-
-class _Wanted(NamedTuple):
-    revision: str
-    held: bool
+from inferfleet.model.state.rollout import ClusterPhase, Releases, Rollout, RolloutState
 
 
 def roll_out(snapshot: Snapshot, record: Endpoint, unfit: Failure | None) -> Releases:
     """`unfit` says why the place phase found no hardware for the item's revision."""
-    record = record.but(releases=record.releases.but(override=record.override))
+    record = record.but(releases=recalled(snapshot, record).but(override=record.override))
     record = record.but(releases=baselines.from_clusters(snapshot, record))
     if (rollout := record.releases.active) and (intent := record.accepted.intent):
         record = record.but(releases=record.releases.but(rollout=_synced(snapshot, record, intent, rollout)))
     record = record.but(releases=apply_command(snapshot, record))
-    record = record.but(releases=record.releases.but(blocked=_blocked(record, unfit)))
+    record = record.but(releases=_still_asked_for(record, unfit))
     if rollout := record.releases.active:
         record = record.but(releases=baselines.with_stable(snapshot, record, _follow(snapshot, record, rollout)))
-    return record.releases if record.releases.active else _start(snapshot, record)
+    return record.releases if record.releases.active else start(snapshot, record)
 
 
-def _blocked(record: Endpoint, unfit: Failure | None) -> dict[str, Failure]:
+def _still_asked_for(record: Endpoint, unfit: Failure | None) -> Releases:
     """A failure is forgotten once the item asks for something else, so going back to that revision tries it again."""
-    intent, target = record.accepted.intent, record.target
-    asked = (target, intent.canary.revision if intent and intent.canary else None)
-    blocked = {revision: cause for revision, cause in record.releases.blocked.items() if revision in asked}
-    return blocked | {target: unfit} if unfit and target else blocked
-
-
-def _behind(record: Endpoint, revision: str) -> list[str]:
-    """The clusters whose stable revision is another."""
-    known = record.releases.baselines
-    return [id for id in record.rolling_clusters if id in known and known[id].stable != revision]
-
-
-def _wanted(record: Endpoint) -> _Wanted | None:
-    intent, target, override = record.accepted.intent, record.target, record.override
-    if intent is None or target is None or not record.running or record.releases.stable is None:
-        return None
-    overruled = override and override.overrules_item
-    if _behind(record, target):
-        wanted = _Wanted(target, held=False)
-    elif (
-        intent.canary and intent.canary.revision != target and not overruled and _behind(record, intent.canary.revision)
-    ):
-        wanted = _Wanted(intent.canary.revision, held=True)
-    else:
-        return None
-    return None if wanted.revision in record.releases.blocked else wanted
+    intent, target, releases = record.accepted.intent, record.target, record.releases
+    if intent is None or not (unfit or releases.blocked or releases.interruption):
+        return releases
+    # Where nothing has served, there is no other revision to stay on.
+    asked = (target, intent.canary and intent.canary.revision) if releases.stable else ()
+    blocked = {revision: cause for revision, cause in releases.blocked.items() if revision in asked}
+    interruption = releases.interruption if releases.interruption and releases.interruption.revision in asked else None
+    return releases.but(blocked=blocked | {target: unfit} if unfit and target else blocked, interruption=interruption)
 
 
 def _synced(snapshot: Snapshot, record: Endpoint, intent: Intent, rollout: Rollout) -> Rollout:
     """The rollout with the present clusters and the item's present steps."""
     adopted = {id for id in rollout.clusters if discovery.to_adopt(snapshot, record, id)}
-    behind = _behind(record, rollout.revision)
-    clusters = [id for id in record.rolling_clusters if id in behind or (id in rollout.clusters and id not in adopted)]
+    lagging = behind(record, rollout.revision)
+    clusters = [id for id in record.rolling_clusters if id in lagging or (id in rollout.clusters and id not in adopted)]
     stranded = set()
     for id, deployment, observed in watched(snapshot, record, rollout):
         if id in clusters and id not in adopted and observed.current:
@@ -99,9 +76,11 @@ def _follow(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Releases:
     releases, signal, intent = record.releases, snapshot.signal, record.accepted.intent
     if cause := releases.blocked.get(rollout.revision):
         return outcomes.fail(releases, rollout, cause)
-    if intent is None or _wanted(record) != (rollout.revision, rollout.held):
+    if intent is None or wanted_rollout(record) != (rollout.revision, rollout.held):
         arrived = rollout.revision == record.target == releases.stable and record.running and not rollout.held
-        return outcomes.complete(releases, rollout) if arrived else outcomes.supersede(releases, rollout)
+        if arrived:
+            return outcomes.complete(releases, rollout)
+        return outcomes.supersede(releases, rollout).but(interruption=None if record.running else rollout.interruption)
     clusters = watched(snapshot, record, rollout)
     for cluster in clusters:
         if cause := failure_of(rollout, cluster):
@@ -122,8 +101,9 @@ def _follow(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Releases:
     if after.state is RolloutState.COMPLETED:
         return outcomes.complete(releases, after)
     done = [] if after.held else after.clusters_in(ClusterPhase.DONE)
-    proven = after.skip_steps and after.reverts is not None
-    return baselines.finished(releases, done, after.revision, proven=proven).but(rollout=after)
+    # A rollback is final in each cluster as it arrives, so that its failure elsewhere does not bring the bad one back.
+    final = after.skip_steps and after.reverts is not None
+    return baselines.finished(releases, done, after.revision, final=final).but(rollout=after)
 
 
 def _has_no_baseline(snapshot: Snapshot, cluster: str) -> bool:
@@ -135,36 +115,3 @@ def _has_no_baseline(snapshot: Snapshot, cluster: str) -> bool:
     problems = [observed.of(one.revision).problem for one in deployment.assignment.revisions if one.replicas]
     broken = observed.current and not observed.ready and all(problem and problem.final for problem in problems)
     return deployment.scaled_to_zero or broken
-
-
-def _start(snapshot: Snapshot, record: Endpoint) -> Releases:
-    """Starts the rollout that the item calls for, if any."""
-    releases, intent, wanted, target = record.releases, record.accepted.intent, _wanted(record), record.target
-    if intent and target and releases.stable is None and releases.outcome(target) != "started":
-        return history.begin(snapshot, record.accepted, releases, target)
-    if wanted is None or wanted.held:
-        releases = baselines.back_to_stable(releases)
-    if wanted is None or intent is None:
-        return releases
-    revision, earlier = wanted.revision, snapshot.record.releases.active
-    commanded = not wanted.held and record.override is not None and record.override.rollback
-    returns = not wanted.held and (commanded or revision == releases.previous_stable)
-    # A revision that has been proven needs no canary again, but only a command skips an approval.
-    proven = returns or (revision == releases.stable and releases.outcome(revision) == "completed")
-    promotes = earlier if earlier and earlier.held and earlier.revision == revision else None
-    warm = {id for id, progress in promotes.clusters.items() if progress.runs_revision} if promotes else set()
-    rollout = Rollout(
-        id=f"{int(snapshot.now * 1000):x}{record.version % 256:02x}",
-        revision=revision,
-        clusters={
-            id: ClusterProgress(region=snapshot.clusters[id].region, warm=id in warm)
-            for id in _behind(record, revision)
-        },
-        held=wanted.held,
-        canary=intent.canary if wanted.held else promotes.canary if promotes else None,
-        skip_steps=commanded or (proven and not wanted.held and not intent.policy.asks_approval),
-        reverts=releases.stable if returns and revision != releases.stable else None,
-    )
-    if rollout.skip_steps:
-        releases = history.conclude(releases, rollout.reverts, "rolled_back")
-    return history.begin(snapshot, record.accepted, releases, revision).but(rollout=rollout)

@@ -28,11 +28,14 @@ def shares(target: Target, deployment: ClusterDeployment, observed: ObservedStat
     if target.canary is None or not total:
         return {target.stable: Share(total, 100)}
     canary = target.canary_replicas or max(replicas_for(weight, total), 1)
+    # Without a gateway every ready pod gets requests, so a weight of 0 needs there to be none.
     if not weight and not assignment.gateway:
         canary = 0
+    # A canary keeps the pods that it has already loaded.
     if not target.held and (warm := assignment.revision(target.canary)):
         canary = max(canary, min(warm.replicas, total))
     stable = total if target.held else replicas_for(100 - weight, total)
+    # With no spare GPU the two revisions share `total`, and the canary's weight is what its pods can carry.
     if shortage:
         most = total if weight == 100 else max(total - 1, 1)
         canary = min(canary, shortage.fits if target.first_step else total, most)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from inferfleet.model.state.accepted import HeldCanary
 from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.endpoint import Endpoint
-from inferfleet.model.state.rollout import ClusterPhase
+from inferfleet.model.state.rollout import ClusterPhase, RolloutState
 
 
 class Target(NamedTuple):
@@ -55,8 +55,9 @@ def target_of(record: Endpoint, cluster: str, deployment: ClusterDeployment | No
     if rollout is None or progress is None or deployment is None:
         return target
     if not progress.runs_revision:
-        # After a stop only the new revision is loaded, unless it needs an approval before it takes all the traffic.
-        starts_directly = not rollout.held and (rollout.skip_steps or not intent.policy.asks_approval)
+        # After a stop only the new revision is loaded, unless it has to wait for a person.
+        unhindered = rollout.state is RolloutState.RUNNING and (rollout.skip_steps or not intent.policy.asks_approval)
+        starts_directly = unhindered and not rollout.held
         return target._replace(replicas=0) if deployment.scaled_to_zero and starts_directly else target
     promoting = progress.phase in (ClusterPhase.BAKING, ClusterPhase.DONE) and not rollout.held
     if serving == rollout.revision or (promoting and (progress.no_baseline or not replicas)):

@@ -1,0 +1,45 @@
+"""Reads back from the item's status what a lost or restored state table no longer knows.
+
+Clusters can say what runs, but not that a revision has failed or that a person has paused it.
+"""
+
+import contextlib
+
+from pydantic import ValidationError
+
+from inferfleet.decide.control.discovery import dig, reported_regions
+from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.model.api.status import Status
+from inferfleet.model.failure import Code, failure
+from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.rollout import Interruption, Releases
+
+
+def _newer_status(snapshot: Snapshot) -> Status | None:
+    """The status on the item, if it was written from a later record than the one that is stored."""
+    item, report = snapshot.item or {}, snapshot.record.report
+    shown = item.get("region_status")
+    known = max((one.last_sync for one in report.region_status.values()), default="")
+    newer = isinstance(shown, dict) and any(str(dig(one, "last_sync")) > known for one in shown.values())
+    if newer and reported_regions(snapshot.record.name, item):
+        with contextlib.suppress(ValidationError):
+            return Status.model_validate(item.get("status"))
+    return None
+
+
+def recalled(snapshot: Snapshot, record: Endpoint) -> Releases:
+    releases, command, status = record.releases, record.accepted.command, _newer_status(snapshot)
+    if status is None or status.rollout is None:
+        return releases
+    revision, phase = status.rollout.revision, status.rollout.phase
+    obeyed = command if command and status.command and status.command.id == command.id else None
+    paused = phase == "paused" and obeyed is not None and obeyed.action == "pause"
+    if (paused or phase == "awaiting_approval") and not releases.active:
+        releases = releases.but(interruption=Interruption(revision=revision, paused=paused))
+    if status.failure is None:
+        return releases
+    rejected = {revision} if phase in ("rolling_back", "rolled_back") else set()
+    if obeyed and obeyed.action == "rollback" and status.failure.code is Code.ABORTED:
+        rejected |= {obeyed.revision, revision} if phase == "superseded" else {obeyed.revision}
+    cause = failure(status.failure.code, "the cause was lost with the state table")
+    return releases.but(blocked=dict.fromkeys(sorted(rejected - {str(status.revision)}), cause) | releases.blocked)
