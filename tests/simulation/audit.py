@@ -40,6 +40,8 @@ class RegionPast:
     images: dict = field(default_factory=dict)
     routed_at: dict = field(default_factory=dict)
     """By revision, when it last had a share of the traffic."""
+    uncompared: set = field(default_factory=set)
+    """The revisions that were asked for while nothing served, so that analysis had no baseline."""
     alone_at: dict = field(default_factory=dict)
     """By revision, when it last had ready pods while another revision that was asked for had none."""
 
@@ -201,6 +203,7 @@ class Audit:
         here.crowded |= any(pod.phase == "pending" for pod in pods)
         asked = {revision for revision, count in here.replicas.items() if count}
         ready = {pod.revision for pod in pods if pod.serves}
+        here.uncompared = here.uncompared & asked if ready else asked
         if len(ready) == 1 and asked - ready:
             here.alone_at[ready.pop()] = self.world.now
 

@@ -182,3 +182,16 @@ def test_what_cannot_be_adopted_for_a_refused_item_is_shown_as_such():
     world.settle()
     assert llm.regions[US]["state"] == "error"
     assert "no record of" in llm.regions[US]["error"]
+
+
+@pytest.mark.parametrize("restored", [False, True], ids=["lost", "restored"])
+def test_a_held_canary_keeps_its_pods_in_every_region(restored):
+    world, llm = serving([US, EU, AP])
+    llm.set(canary={"image": NEW})
+    world.run_until(lambda: llm.rollout)
+    backup = world.state.backup() if restored else {}
+    world.settle()
+    fewest = sample(world, lambda: min(map(len, llm.ready_by_region().values())))
+    world.restore_table(backup)
+    world.settle()
+    assert (llm.phase, min(fewest)) == ("holding", 2)

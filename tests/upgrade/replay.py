@@ -73,11 +73,6 @@ def owned_part(value, owned):
     return [owned_part(one, below) for one in value for key, below in keyed if key.items() <= one.items()]
 
 
-def leaves(owned):
-    """Leaves out whether a map is itself owned, which depends on the schema that the API server has for it."""
-    return {name: leaves(below) for name, below in owned.items() if name != "."}
-
-
 def apply(fleet, region, recorded):
     metadata = recorded["metadata"]
     (entry,) = (one for one in metadata["managedFields"] if one["manager"] == MANAGER)
@@ -86,7 +81,9 @@ def apply(fleet, region, recorded):
     path = f"{collection_path(recorded['kind'])}/{metadata['name']}?fieldManager={MANAGER}"
     applied = fleet.clusters[region].request("PATCH", path, wanted, "apply-patch+yaml")
     (made,) = applied["metadata"]["managedFields"]
-    assert leaves(made["fieldsV1"]) == leaves(entry["fieldsV1"]), f"{path} is not owned as it was recorded"
+    # How finely a custom kind's fields are owned depends on its schema, which may differ from the recording's.
+    custom = "." in recorded["apiVersion"]
+    assert custom or made["fieldsV1"] == entry["fieldsV1"], f"{path} is not owned as it was recorded"
 
 
 def is_ready(pod):

@@ -85,7 +85,10 @@ def test_every_history_is_whole(before, after):
         fields = ("revision", "image", "at", "by", "request_id", "outcome", "message")
         return {name: only(fields, entries) for name, entries in seen.of("history").items()}
 
-    assert histories(after) == histories(before)
+    expected = histories(before)
+    # Format 1 had no outcome for a revision that a command rolled back.
+    expected["commanded"][0]["outcome"] = "rolled_back"
+    assert histories(after) == expected
     for name, entries in before.of("history").items():
         for old, new in zip(entries, after.of("history")[name], strict=True):
             assert old["evidence"].keys() <= new["evidence"].keys(), name

@@ -12,9 +12,10 @@ from inferfleet.adapters.store.records import unpack_any
 from inferfleet.decide.control.observed import ClusterCondition
 from inferfleet.decide.control.plan import is_at_rest, plan
 from inferfleet.decide.control.report.item_patch import item_patch
-from inferfleet.decide.control.signals import ExecutionEnded, Signal
+from inferfleet.decide.control.signals import Signal
 from inferfleet.decide.control.snapshot import NotLoadedError, Snapshot
 from inferfleet.flows.control.converge import Control
+from inferfleet.flows.control.watchdog import Watchdog
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.status import State
 from inferfleet.model.resources import Metric
@@ -52,7 +53,7 @@ class Resync:
     """
 
     def __init__(self, control: Control) -> None:
-        self._control = control
+        self._control, self._watchdog = control, Watchdog(control.executions)
         self._at_rest: dict[bytes, State | None] = {}
 
     def run(self) -> Census:
@@ -62,7 +63,7 @@ class Resync:
         clusters, _, orders = control.state.surroundings(settings, [], [keys.ORDERS])
         fleet = to_json([list(orders.values()), [_gist(cluster, now) for cluster in clusters.values()]])
         orphaned = frozenset[str]().union(*(cluster.orphans for cluster in clusters.values()))
-        census, check, remembered = Census(), _Check(control), self._at_rest
+        census, check, remembered = Census(), _Check(control, self._watchdog), self._at_rest
         for name in sorted(items.keys() | packed.keys()):
             row = items.get(name)
             read = to_json([row and row.typed, packed.get(name), reports.get(name)])
@@ -112,6 +113,7 @@ class _Check:
     """Sorts endpoints into those that are behind and those that are at rest."""
 
     control: Control
+    watchdog: Watchdog
     behind: dict[str, Signal] = field(default_factory=dict)
     at_rest: dict[bytes, State | None] = field(default_factory=dict)
     _waiting: list[tuple[Snapshot, list[Key[Stored]]]] = field(default_factory=list)
@@ -120,7 +122,8 @@ class _Check:
     def add(self, snapshot: Snapshot, digest: bytes | None) -> None:
         record = snapshot.record
         try:
-            effects, signal = plan(snapshot), self._execution_signal(record)
+            effects = plan(snapshot)
+            signal = self.watchdog.check(snapshot, step_due=effects.step_due)
         except NotLoadedError as needed:
             self._waiting.append((snapshot, needed.missing))
             if digest and len(self._waiting) >= WAITING_FOR_ROWS:
@@ -151,15 +154,6 @@ class _Check:
                 self.add(snapshot.with_rows({key: self._loaded[key] for key in needed}), None)
         # Inventories and reservations serve every endpoint, but a revision serves only its own.
         self._loaded = {key: row for key, row in self._loaded.items() if not isinstance(row, Revision | StoredManifest)}
-
-    def _execution_signal(self, record: Endpoint) -> Signal:
-        rollout, execution = record.releases.active, record.execution
-        if rollout is None or execution is None:
-            return None
-        status = self.control.executions.status(execution)
-        if status == "RUNNING" or (status is None and rollout.token is None):
-            return None
-        return ExecutionEnded(execution, stopped_by_someone=status == "ABORTED")
 
 
 def report(census: Census, settings: Settings) -> None:

@@ -37,7 +37,7 @@ class ClusterProgress(Stored):
     no_baseline: bool = False
     """Nothing served when its wave began, so the new revision started there at 100%."""
     warm: bool = False
-    """It has the pods of the held canary that this rollout promotes."""
+    """It had the held canary's pods before its wave: this rollout promotes them, or they were adopted."""
     stranded: bool = False
     """Its old revision cannot start again, so what an earlier rollout left is replaced instead of undone."""
 

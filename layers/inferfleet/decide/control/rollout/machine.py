@@ -20,6 +20,7 @@ class ClustersChanged:
     regions: dict[str, str]
     """By cluster."""
     adopted: set[str]
+    warm: set[str]
     stranded: set[str]
 
 
@@ -92,9 +93,11 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
     if not rollout.active:
         return rollout
     match event:
-        case ClustersChanged(regions, adopted, stranded):
+        case ClustersChanged(regions, adopted, warm, stranded):
             kept = {id: one for id, one in rollout.clusters.items() if id in regions and id not in adopted}
-            progress = kept | {id: ClusterProgress(region=regions[id]) for id in regions if id not in kept}
+            progress = kept | {
+                id: ClusterProgress(region=regions[id], warm=id in warm) for id in regions if id not in kept
+            }
             return rollout.but(clusters=progress | {id: progress[id].but(stranded=True) for id in stranded})
         case ItemRead(policy, canary):
             rollout = rollout.but(canary=canary) if rollout.held else rollout

@@ -17,7 +17,7 @@ from inferfleet.decide.control.rollout.machine import (
     transition,
 )
 from inferfleet.decide.control.rollout.recall import recalled
-from inferfleet.decide.control.rollout.start import behind, start, wanted_rollout
+from inferfleet.decide.control.rollout.start import behind, found_running, start, wanted_rollout
 from inferfleet.decide.control.rollout.targets import has_leftovers
 from inferfleet.decide.control.signals import ExecutionEnded, StepCall
 from inferfleet.decide.control.snapshot import Snapshot
@@ -64,8 +64,9 @@ def _synced(snapshot: Snapshot, record: Endpoint, intent: Intent, rollout: Rollo
             problem = observed.of(serving).problem
             if problem and problem.final and has_leftovers(deployment, serving, rollout.revision):
                 stranded.add(id)
+    warm = found_running(snapshot, record, rollout.revision) if rollout.held else set()
     regions = {id: snapshot.clusters[id].region for id in clusters}
-    rollout = transition(rollout, ClustersChanged(regions, adopted, stranded))
+    rollout = transition(rollout, ClustersChanged(regions, adopted, warm, stranded))
     # The item that promotes a held canary no longer says what its weight was.
     still_held = intent.canary and intent.canary.revision == rollout.revision
     return transition(rollout, ItemRead(intent.policy, intent.canary if still_held else rollout.canary))

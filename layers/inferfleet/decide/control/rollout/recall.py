@@ -1,6 +1,6 @@
 """Reads back from the item's status what a lost or restored state table no longer knows.
 
-Clusters can say what runs, but not that a revision has failed or that a person has paused it.
+Clusters can say what runs, but not that a revision has failed or was waiting for a person.
 """
 
 import contextlib
@@ -31,11 +31,11 @@ def recalled(snapshot: Snapshot, record: Endpoint) -> Releases:
     releases, command, status = record.releases, record.accepted.command, _newer_status(snapshot)
     if status is None or status.rollout is None:
         return releases
+    releases = releases.but(answer=status.command)
     revision, phase = status.rollout.revision, status.rollout.phase
     obeyed = command if command and status.command and status.command.id == command.id else None
-    paused = phase == "paused" and obeyed is not None and obeyed.action == "pause"
-    if (paused or phase == "awaiting_approval") and not releases.active:
-        releases = releases.but(interruption=Interruption(revision=revision, paused=paused))
+    if phase == "awaiting_approval" and not releases.active:
+        releases = releases.but(interruption=Interruption(revision=revision, paused=False))
     if status.failure is None:
         return releases
     rejected = {revision} if phase in ("rolling_back", "rolled_back") else set()

@@ -1,0 +1,28 @@
+"""Notices that a rollout's Step Functions execution has ended, or no longer answers."""
+
+from inferfleet.adapters.aws.executions import Executions
+from inferfleet.decide.control.signals import ExecutionEnded
+from inferfleet.decide.control.snapshot import Snapshot
+
+# A due step is taken within seconds, unless the stored task token is out of date, as in a restored table.
+PATIENCE_SECONDS = 120
+
+
+class Watchdog:
+    def __init__(self, executions: Executions) -> None:
+        self._executions = executions
+        self._due: dict[str, tuple[int, float]] = {}
+        """By endpoint: the version of its record at which a step was seen to be due, and since when."""
+
+    def check(self, snapshot: Snapshot, *, step_due: bool) -> ExecutionEnded | None:
+        record, now = snapshot.record, snapshot.now
+        version, since = self._due.pop(record.name, (record.version, now))
+        rollout, execution = record.releases.active, record.execution
+        if rollout is None or execution is None:
+            return None
+        if step_due:
+            self._due[record.name] = record.version, since if version == record.version else now
+        silent = step_due and version == record.version and now - since > PATIENCE_SECONDS
+        status = self._executions.status(execution)
+        alive = status == "RUNNING" or (status is None and rollout.token is None)
+        return None if alive and not silent else ExecutionEnded(execution, stopped_by_someone=status == "ABORTED")
