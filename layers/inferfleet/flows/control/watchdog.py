@@ -22,7 +22,9 @@ class Watchdog:
             return None
         if step_due:
             self._due[record.name] = record.version, since if version == record.version else now
-        silent = step_due and version == record.version and now - since > PATIENCE_SECONDS
+        # If a replacement has never called either, `step` itself is down, and a further one would not help.
+        hopeless = rollout.attempt > 0 and rollout.token is None
+        silent = step_due and not hopeless and version == record.version and now - since > PATIENCE_SECONDS
         status = self._executions.status(execution)
         alive = status == "RUNNING" or (status is None and rollout.token is None)
         return None if alive and not silent else ExecutionEnded(execution, stopped_by_someone=status == "ABORTED")

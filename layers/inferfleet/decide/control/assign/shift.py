@@ -98,7 +98,9 @@ class _Step:
                     self._transfer(draft, fallback, draft.weight)
         if observed.routed:
             self._follow_capacity(serving)
-        if stable.weight == 100:
+        # A revision that had taken over can be asked for as a canary again.
+        demoted = promoted == target.canary and stable.weight >= self._share(stable).weight > 0
+        if stable.weight == 100 or demoted:
             promoted, stable.served = stable.revision, True
         return promoted
 
@@ -127,7 +129,9 @@ class _Step:
             elif self._share(draft).replicas < draft.replicas and not draft.draining:
                 needed = max(self._share(draft).replicas, replicas_for(draft.weight, self.carrying))
                 draft.replicas = min(draft.replicas, needed)
+        # Two unwanted revisions with traffic can fill the budget, and neither shrinks until another pod serves.
+        least = int(sum(draft.revision not in self.wanted and draft.weight > 0 for draft in self.drafts) > 1)
         for draft in sorted(self.drafts, key=lambda draft: draft.revision != target.stable):
             if (want := self._share(draft).replicas) > draft.replicas:
                 others = sum(max(d.replicas, observed.of(d.revision).pods) for d in self.drafts if d is not draft)
-                draft.replicas = want if draft.weight == 100 else max(draft.replicas, min(want, budget - others))
+                draft.replicas = want if draft.weight == 100 else max(draft.replicas, least, min(want, budget - others))
