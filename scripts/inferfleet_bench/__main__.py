@@ -8,6 +8,7 @@ BENCHMARKS = (
     "traffic",
     "analysis",
     "fleet",
+    "creation",
     "resync",
     "histories",
     "cost",

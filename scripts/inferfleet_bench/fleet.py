@@ -1,4 +1,4 @@
-"""One cluster and one namespace with 10, 100, 500 and 1,000 endpoints: sweeps, creation, drift and the CLI."""
+"""One cluster and one namespace with 10, 100, 500 and 1,000 endpoints: sweeps, drift and the CLI."""
 
 import json
 import statistics
@@ -13,11 +13,11 @@ from inferfleet.model.base import Json
 from inferfleet.model.resources import Resources
 from inferfleet_bench import rig
 from inferfleet_bench.commands import time_commands
-from inferfleet_bench.reaction import apply_all, through_the_item
+from inferfleet_bench.reaction import through_the_item
 from inferfleet_sandbox.folder import Folder
 from inferfleet_sandbox.remote import NAMESPACE, Remote, until
 
-REGION, SIZES, BURST = "us-east-1", (10, 100, 500, 1000), 400
+REGION, SIZES = "us-east-1", (10, 100, 500, 1000)
 # So that no scheduled sweep falls into a measurement; the benchmark starts each sweep itself.
 HOURLY = {"timings": {"sweep_seconds": 3600, "inventory_seconds": 3600}}
 
@@ -34,7 +34,7 @@ def _write_all(remote: Remote, items: list[Json]) -> None:
         remote.aws("dynamodb").batch_write_item(RequestItems={remote.table: requests})
 
 
-def _grow(remote: Remote, size: int) -> float:
+def grow(remote: Remote, size: int) -> float:
     """Seconds until every Deployment exists. Returns once all is healthy and at rest."""
     items = [rig.item(f"model-{number}", [REGION]) for number in range(_count(remote), size)]
     started = time.perf_counter()
@@ -91,19 +91,11 @@ def _repair(remote: Remote, name: str, *, sweep: bool) -> float:
         return time.perf_counter() - started
 
 
-def _floor() -> float:
-    with rig.sandbox([REGION], BURST, overrides=HOURLY) as remote:
-        kube = rig.admin_kube(remote, REGION)
-        objects = [rig.direct_objects(remote, rig.item(f"model-{n}", [REGION]), REGION) for n in range(BURST)]
-        with ThreadPoolExecutor(20) as pool:
-            return rig.seconds(lambda: list(pool.map(lambda one: apply_all(kube, one), objects)))
-
-
 def main() -> None:
-    floor, rows, commands, grown = _floor(), [], {}, {}
+    rows, commands = [], {}
     with rig.sandbox([REGION], 1100, overrides=HOURLY) as remote:
         for size in SIZES:
-            grown[size] = _grow(remote, size)
+            grow(remote, size)
             rows.append([*_idle(remote, size), *_one_more(remote), _repair(remote, f"model-{size - 1}", sweep=True)])
             rig.await_rest(remote)
             if size in (SIZES[0], SIZES[-1]):
@@ -115,16 +107,11 @@ def main() -> None:
         watched = statistics.median(_repair(remote, f"model-{number}", sweep=False) for number in range(1, 6))
     head = ("Endpoints", "Idle sweep, s", "Kubernetes calls", "Kubernetes writes", "Per-endpoint DynamoDB writes")
     rig.print_table("Fleet", (*head, "Peak MB", "One more: Deployment, s", "`running`, s", "Sweep to repair, s"), rows)
-    (_, seconds, calls, *_), burst = rows[SIZES.index(500)], grown[500]
+    _, seconds, calls, *_ = rows[SIZES.index(500)]
     targets = [
         ("Idle sweep of 500, s (GCO 12)", seconds, rig.verdict(seconds, at_most=1.2)),
         ("Its Kubernetes calls (GCO 2,500)", calls, rig.verdict(calls, at_most=25)),
         ("Peak MB with 1,000", rows[-1][5], rig.verdict(rows[-1][5], at_most=512)),
-        (
-            f"{BURST} at once, s (GCO 37; floor {floor:.1f})",
-            burst,
-            rig.verdict(burst, at_most=round(max(18, 2 * floor), 1)),
-        ),
         ("Repair among 1,000 with the watch open, s", watched, rig.verdict(watched, at_most=2)),
     ]
     rig.print_table("Fleet targets", ("What", "Measured", "Target"), targets)

@@ -45,6 +45,11 @@ class RegionPast:
     alone_at: dict = field(default_factory=dict)
     """By revision, when it last had ready pods while another revision that was asked for had none."""
 
+    def share_of(self, revision):
+        """Without a gateway the share follows the pods, so a revision that is asked for alone has it all."""
+        alone = 0 < self.replicas.get(revision, 0) == sum(self.replicas.values())
+        return self.shares.get(revision, 0) if self.shares else 100 * alone
+
 
 @dataclass
 class Past:
@@ -148,7 +153,7 @@ class Audit:
                     past.paused = past.new_command["revision"]
             case Event(name, "Rollout Changed", rollout):
                 regions = self.pasts[name].regions
-                shares = {region: here.shares.get(rollout["revision"], 0) for region, here in regions.items()}
+                shares = {region: here.share_of(rollout["revision"]) for region, here in regions.items()}
                 self.pasts[name].proofs.note_rollout(rollout, shares)
                 if rollout["phase"] in ("rolling_back", "rolled_back"):
                     self.pasts[name].failed.add(rollout["revision"])

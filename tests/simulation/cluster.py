@@ -319,7 +319,7 @@ class Cluster:
 
     def _run_kubelets(self):
         for pod in [*self.pods]:
-            if pod.due is None or pod.due > self.world.now:
+            if pod.due is None or pod.due > self.world.now or pod not in self.pods:
                 continue
             if pod.phase == "terminating":
                 self._enter(pod, "terminating")

@@ -248,10 +248,13 @@ def no_revision_takes_traffic_unproven(audit):
             if earned == 100 or not any(pod.revision == revision for pod in cluster.serving(endpoint.name)):
                 continue
             others = sum(here.replicas.values()) - here.replicas[revision]
-            # Without a gateway the share follows the pods, so a revision that is asked for alone has it all.
-            share = here.shares.get(revision, 0) if here.shares else 100 * (not others and here.replicas[revision] > 0)
+            share = here.share_of(revision)
             # While stable has no ready pod, the canary's take its traffic, until the product has seen it return.
-            standing_in = others and (revision in here.alone_at or here.harmed)
+            standing_in = bool(others and (revision in here.alone_at or here.harmed))
+            # A stable gang that cannot be placed whole gives its GPUs back for a while, so none is asked for.
+            standing_in |= revision in here.alone_at and here.crowded and len(here.replicas) > 1
+            # If it is superseded meanwhile, it stands in until its successor is ready.
+            standing_in |= revision in here.alone_at and image != (past.written or {}).get("spec", {}).get("image")
             assert share <= earned + ROUNDING or standing_in or here.may_be_freed, (
                 f"{image} of {endpoint.name} has {share}% in {region}, and has earned {earned}%"
             )

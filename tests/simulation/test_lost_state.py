@@ -195,3 +195,11 @@ def test_a_held_canary_keeps_its_pods_in_every_region(restored):
     world.restore_table(backup)
     world.settle()
     assert (llm.phase, min(fewest)) == ("holding", 2)
+
+
+def test_a_new_image_that_comes_with_a_move_to_another_region_is_still_a_rollout():
+    world, llm = serving(rollout=waiting_at(50), replicas=2)
+    world.lose_table()
+    llm.edit(target_regions=[EU], spec={"image": NEW, "replicas": 2})
+    world.settle()
+    assert (llm.phase, llm.ready_by_region()) == ("awaiting_approval", {EU: [OLD, NEW]})

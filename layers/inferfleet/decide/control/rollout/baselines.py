@@ -24,6 +24,12 @@ def from_clusters(snapshot: Snapshot, record: Endpoint) -> Releases:
             observed = snapshot.observed(cluster, deployment)
             if observed.current and observed.of(promoted).ready:
                 baselines[cluster] = _on(promoted)
+    if releases.stable is None and not baselines:
+        # The item may have moved to other regions altogether. They start with what served in the old ones.
+        adopted = filter(None, (discovery.to_adopt(snapshot, record, cluster) for cluster in record.deployments))
+        served = next((discovery.promoted_of(found).assigned.revision for found in adopted), None)
+        if served and record.accepted.revisions[served].renderable:
+            baselines = dict.fromkeys(record.allocations.clusters, _on(served))
     releases = with_stable(snapshot, record, releases.but(baselines=baselines))
     rollout = releases.active
     # During a rollback, a new cluster does not start with the revision that is being left.
