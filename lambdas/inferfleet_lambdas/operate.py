@@ -21,8 +21,8 @@ class OperateEvent(BaseModel):
     clusters: bool = False
     order: Literal["cordon", "uncordon", "drain"] | None = None
     weights: bool = False
-    upkeep: CacheJob | None = None
-    checkup: list[str] | None = None
+    cache_job: CacheJob | None = None
+    doctor: list[str] | None = None
     cluster_settings: bool = False
     check_drift: bool = False
     prune: str | None = None
@@ -44,9 +44,9 @@ def handler(event: Json, context: LambdaContext) -> Json:
             return operate.order_cluster(control(), asked.region, order)
         case OperateEvent(weights=True):
             return operate.weight_stores(control())
-        case OperateEvent(upkeep=CacheJob() as job):
+        case OperateEvent(cache_job=CacheJob() as job):
             return operate.run_cache_job(control(), asked.region, asked.id, job)
-        case OperateEvent(checkup=list(regions)):
+        case OperateEvent(doctor=list(regions)):
             return operate.check_clusters(control(), regions)
         case OperateEvent(cluster_settings=True):
             return control().settings.model_dump(mode="json", include={"clusters"}, exclude_unset=True)

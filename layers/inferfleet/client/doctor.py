@@ -9,5 +9,5 @@ from inferfleet.model.api.doctor import Check
 
 def diagnose(client: Client, regions: Iterable[str] = ()) -> list[Check]:
     """Checks these regions' clusters, or all. A cluster whose functions do not answer fails after 45 s."""
-    answer = ask(client, {"checkup": list(clusters(client, regions))})
+    answer = ask(client, {"doctor": list(clusters(client, regions))})
     return [Check.model_validate(check) for check in answer["checks"]]

@@ -82,9 +82,9 @@ def upkeep(
     while waiting:
         if time.monotonic() > deadline:
             raise TimeoutError(", ".join(f"the cache in {region}, {namespace}" for region, namespace in waiting))
-        for (region, namespace), errand in list(waiting.items()):
+        for (region, namespace), request_id in list(waiting.items()):
             job = {"namespace": namespace, "verb": verb, "arguments": list(arguments)}
-            if report := ask(client, {"upkeep": job, "region": region, "id": errand})["report"]:
+            if report := ask(client, {"cache_job": job, "region": region, "id": request_id})["report"]:
                 del waiting[region, namespace]
                 yield (region, namespace), report
         time.sleep(0.5 if waiting else 0)

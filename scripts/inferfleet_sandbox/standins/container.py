@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 
 from inferfleet.model.base import Json
 from inferfleet_sandbox.standins.api import now
-from inferfleet_sandbox.standins.gangs.labels import ALONE_KNOB, is_worker
+from inferfleet_sandbox.standins.gang_labels import ALONE_KNOB, is_worker
 from inferfleet_sandbox.standins.logs import Log
 from inferfleet_sandbox.standins.model import ModelServer
 from inferfleet_sandbox.standins.network import Network

@@ -63,7 +63,7 @@ def answer_requests(context: ClusterContext, ids: Collection[str], function: Clu
         refusal = ClusterRequest(answer=DryRun(errors=[outdated(context, error).failure.message]))
         context.state.write(Partition.REQUEST, request_id, refusal, LIFETIME_SECONDS)
     # Only reconcile reads the queue. It passes survey's requests on first, since its own may wait on a silent API.
-    for request_id in [one for one, request in requests.items() if request.examine not in (None, function)]:
+    for request_id in [one for one, request in requests.items() if request.doctor not in (None, function)]:
         context.pass_to_survey(request_id)
         del requests[request_id]
     for request_id, request in requests.items():

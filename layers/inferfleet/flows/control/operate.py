@@ -77,7 +77,7 @@ def check_clusters(control: Control, regions: list[str]) -> Json:
     asked = {f"{batch}-{region}-{function}": (region, function) for region in regions for function in CHECKS}
     # survey's request goes first, so that it does not wait behind reconcile's in a batch that has begun.
     for request_id, (region, function) in reversed(asked.items()):
-        _ask(control, settings.cluster_in[region], request_id, ClusterRequest(examine=function))
+        _ask(control, settings.cluster_in[region], request_id, ClusterRequest(doctor=function))
     answers = _answers(asked, lambda one: _request(control, settings.cluster_in[asked[one][0]], one).checks)
     checks: list[Check] = []
     for request_id, (region, function) in asked.items():

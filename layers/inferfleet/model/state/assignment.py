@@ -68,7 +68,7 @@ class RevisionAssignment(Stored):
     draining: bool = False
     """Its weight fell, and the gateway may not have caught up."""
     aborted: bool = False
-    """Its rollout failed. It only shrinks from here."""
+    """Its rollout failed, so its traffic is cut at once. A person's `abort` drains it, and does not set this."""
     removing: bool = False
     lost: int = 0
     """Replicas that have failed for good. The disruption budget does not wait for these."""

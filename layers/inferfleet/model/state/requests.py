@@ -28,7 +28,7 @@ class ClusterRequest(Stored):
     work: Work | None = None
     """The work to apply as a dry run."""
     answer: DryRun | None = None
-    examine: ClusterFunction | None = None
+    doctor: ClusterFunction | None = None
     """The function that is to run the checks of `doctor`, if this is no dry run."""
     checks: list[Check] | None = None
 

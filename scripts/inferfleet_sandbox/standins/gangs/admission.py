@@ -9,7 +9,7 @@ from aiohttp import web
 from inferfleet.model.base import Json
 from inferfleet_sandbox.plan import Site
 from inferfleet_sandbox.standins import extension
-from inferfleet_sandbox.standins.gangs.labels import ALONE, EXCLUSIVE, GROUP, GROUP_KEY, NAME, SIZE, WORKER
+from inferfleet_sandbox.standins.gang_labels import ALONE, EXCLUSIVE, GROUP, GROUP_KEY, NAME, SIZE, WORKER
 
 PATH = "/mutate--v1-pod"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import GANG, NODE, POD, SERVICE
 from inferfleet_sandbox.standins.api import MERGE, Api, Backlog, Key, Mirror, key_of, path_of
+from inferfleet_sandbox.standins.gang_labels import ALONE, EXCLUSIVE, NAME, REVISION, SIZE
 from inferfleet_sandbox.standins.gangs import objects
-from inferfleet_sandbox.standins.gangs.labels import ALONE, EXCLUSIVE, NAME, REVISION, SIZE
 from inferfleet_sandbox.standins.gangs.objects import STATEFUL_SET
 from inferfleet_sandbox.standins.gangs.status import is_whole, status
 from inferfleet_sandbox.standins.kubelet import conditions_met

@@ -5,7 +5,7 @@ import json
 
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import GANG, POD, SERVICE, Kind
-from inferfleet_sandbox.standins.gangs.labels import EXCLUSIVE, GROUP, GROUP_KEY, LEADER, NAME, REVISION, SIZE, WORKER
+from inferfleet_sandbox.standins.gang_labels import EXCLUSIVE, GROUP, GROUP_KEY, LEADER, NAME, REVISION, SIZE, WORKER
 
 STATEFUL_SET = Kind("StatefulSet", "apps", "v1", "statefulsets")
 

@@ -2,8 +2,8 @@
 
 from inferfleet.model.base import Json
 from inferfleet_sandbox.standins.api import now
+from inferfleet_sandbox.standins.gang_labels import NAME, REVISION, SIZE, WORKER
 from inferfleet_sandbox.standins.gangs import objects
-from inferfleet_sandbox.standins.gangs.labels import NAME, REVISION, SIZE, WORKER
 from inferfleet_sandbox.standins.kubelet import conditions_met
 
 CONDITIONS = {

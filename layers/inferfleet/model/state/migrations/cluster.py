@@ -31,4 +31,4 @@ def observation(old: Json) -> Json:
 
 
 def request(old: Json) -> Json:
-    return old | {"work": old["work"] and work(old["work"])}
+    return _renamed(old, examine="doctor") | {"work": old["work"] and work(old["work"])}
