@@ -76,8 +76,9 @@ def status_is_true(audit):
             continue
         ready = [pod for pod in cluster.serving(endpoint.name) if pod.revision == status.get("revision")]
         claimed = max(status["replicas_ready"], status["replicas_desired"])
-        # A held canary that found no spare GPU has taken the place of a replica.
-        assert len(ready) >= claimed - past.regions[region].crowded, f"{endpoint.name}: {status}, but {len(ready)}"
+        # A held canary that found no spare GPU has taken the place of replicas.
+        displaced = past.regions[region].crowded * max((status.get("canary") or {}).get("replicas_ready", 0), 1)
+        assert len(ready) >= claimed - displaced, f"{endpoint.name}: {status}, but {len(ready)}"
         leaving = "placement" in endpoint.item
         if endpoint.state == "HEALTHY" and not leaving and not past.proofs.promoted:
             assert {pod.image for pod in ready} <= {endpoint.item["spec"]["image"]}, f"{endpoint.name} is not HEALTHY"
@@ -234,9 +235,8 @@ def quiet_costs_nothing(world):
     written, activity = len(world.dynamodb.written), world.activity
     world.run(IDLE_SWEEP_SECONDS)
     assert world.activity == activity, "a pod, an object or an item changed"
-    assert not [
-        key for key in world.dynamodb.written[written:] if any(name in "".join(key) for name in world.endpoints)
-    ]
+    keys = [key for key in world.dynamodb.written[written:] if any(name in "".join(key) for name in world.endpoints)]
+    assert not keys, keys
 
 
 def no_revision_takes_traffic_unproven(audit):
@@ -251,8 +251,8 @@ def no_revision_takes_traffic_unproven(audit):
             share = here.share_of(revision)
             # While stable has no ready pod, the canary's take its traffic, until the product has seen it return.
             standing_in = bool(others and (revision in here.alone_at or here.harmed))
-            # A stable gang that cannot be placed whole gives its GPUs back for a while, so none is asked for.
-            standing_in |= revision in here.alone_at and here.crowded and len(here.replicas) > 1
+            # A stable revision that cannot start, or be placed whole, may have a workload with no replicas.
+            standing_in |= revision in here.alone_at and len(here.replicas) > 1
             # If it is superseded meanwhile, it stands in until its successor is ready.
             standing_in |= revision in here.alone_at and image != (past.written or {}).get("spec", {}).get("image")
             assert share <= earned + ROUNDING or standing_in or here.may_be_freed, (

@@ -230,7 +230,7 @@ class Fleet(RuleBasedStateMachine):
         changed = [
             endpoint
             for name, endpoint in world.endpoints.items()
-            if not (audit.pasts[name].undisturbed and endpoint.item and endpoint.phase != "holding")
+            if not (audit.pasts[name].undisturbed and endpoint.item and "canary" not in endpoint.item["spec"])
         ]
         self._heal()
         for endpoint in changed:

@@ -6,6 +6,13 @@ from inferfleet.model.failure import Failure
 from inferfleet.model.state.rollout import Outcome, Releases, Rollout, RolloutState
 
 
+def _concluded(releases: Releases, rollout: Rollout, outcome: Outcome, message: str = "") -> Releases:
+    """A rollout of the stable revision only brings stray clusters into line, so its end says nothing against that."""
+    return history.conclude(
+        releases, rollout.revision, "completed" if rollout.revision == releases.stable else outcome, message
+    )
+
+
 def complete(releases: Releases, rollout: Rollout) -> Releases:
     releases = baselines.finished(releases, list(rollout.clusters), rollout.revision, final=True)
     releases = history.conclude(
@@ -16,7 +23,7 @@ def complete(releases: Releases, rollout: Rollout) -> Releases:
 
 def fail(releases: Releases, rollout: Rollout, cause: Failure) -> Releases:
     """Every cluster goes back to its stable revision."""
-    releases = baselines.back_to_stable(history.conclude(releases, rollout.revision, "failed", cause.message))
+    releases = baselines.back_to_stable(_concluded(releases, rollout, "failed", cause.message))
     override = releases.override
     if override and not override.rollback and override.revision == rollout.revision:
         # Promoting the held canary has failed. If stable is itself a promoted canary, the override goes on naming it.
@@ -30,7 +37,5 @@ def fail(releases: Releases, rollout: Rollout, cause: Failure) -> Releases:
 
 
 def supersede(releases: Releases, rollout: Rollout, outcome: Outcome = "superseded") -> Releases:
-    # A rollout of the stable revision only brings stray clusters into line, so its end says nothing against that.
-    concluded = "completed" if rollout.revision == releases.stable and rollout.skip_steps else outcome
-    releases = history.conclude(releases, rollout.revision, concluded)
+    releases = _concluded(releases, rollout, outcome)
     return releases.but(rollout=transition(rollout, Ended(RolloutState.SUPERSEDED)))
