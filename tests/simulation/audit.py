@@ -229,7 +229,8 @@ class Audit:
                 gone = intent.is_deleted(past.written) and not any(here.images for here in past.regions.values())
                 past.items = past.items[-1:] if gone else past.items
             elif not intent.is_refused(status) and "pinning" not in status.get("message", ""):
-                past.items, past.accepted_at = past.items[-1:], world.now
+                # A dark cluster has yet to get what earlier items decided.
+                past.items, past.accepted_at = past.items[-1:] if all_up else past.items, world.now
                 past.anew &= not all_up
             past.proofs.forget_all_but(revision for here in past.regions.values() for revision in here.images)
             past.undisturbed = all_up and self.is_settled(endpoint)

@@ -132,3 +132,15 @@ def test_the_old_replica_stays_if_the_new_one_falls_sick_just_before_it_gets_all
     llm.command("approve")
     world.run(120)
     assert min(ready) == 1
+
+
+def test_a_first_revision_that_is_refused_makes_way_though_its_successor_is_ready_before_that_is_known():
+    world = World()
+    llm = world.endpoint()
+    world.suspended.add("reconcile")
+    llm.put(item(image=REFUSED))
+    world.run(130)
+    llm.set(image=NEW)
+    world.suspended.clear()
+    world.settle()
+    assert (llm.state, llm.ready(US)) == ("HEALTHY", [NEW])

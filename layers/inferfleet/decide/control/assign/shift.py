@@ -96,6 +96,9 @@ class _Step:
             for draft in drafts:
                 if draft.aborted and draft is not fallback:
                     self._transfer(draft, fallback, draft.weight)
+        # A workload that the cluster refuses never gets routed, and must not keep its traffic for that reason.
+        if observed.routed or observed.refused:
+            self._relieve_the_unready(serving)
         if observed.routed:
             self._follow_capacity(serving)
         # A revision that had taken over can be asked for as a canary again.
@@ -104,14 +107,17 @@ class _Step:
             promoted, stable.served = stable.revision, True
         return promoted
 
-    def _follow_capacity(self, serving: list[Draft]) -> None:
-        """Traffic leaves a revision that has no ready pod, and goes to the others as far as their pods carry it."""
+    def _relieve_the_unready(self, serving: list[Draft]) -> None:
+        """Traffic leaves a revision that has no ready pod."""
         healthy = [draft for draft in serving if draft.revision in self.wanted or draft.weight]
         # A revision that is being replaced takes the traffic back, if its successor fails before it has gone.
         healthy = healthy or [draft for draft in serving if draft.served and not draft.aborted]
         for draft in self.drafts:
             if healthy and draft not in serving:
                 self._transfer(draft, healthy[0], draft.weight)
+
+    def _follow_capacity(self, serving: list[Draft]) -> None:
+        """Traffic goes towards each revision's share, as far as its ready pods carry it."""
         for to in serving:
             capacity = 100 * self._ready(to) / self.carrying if self.carrying > 0 else 100
             for source in self.drafts:
@@ -123,7 +129,8 @@ class _Step:
         spare = self.wanted[target.canary].replicas if target.held and target.canary in self.wanted else target.batch
         budget = target.replicas + (0 if self.deployment.shortage else spare)
         for draft in self.drafts:
-            useless = draft.revision not in self.wanted and observed.current and not observed.of(draft.revision).ready
+            seen = observed.current or observed.refused
+            useless = draft.revision not in self.wanted and seen and not observed.of(draft.revision).ready
             if useless or not target.replicas:
                 draft.replicas = 0
             elif self._share(draft).replicas < draft.replicas and not draft.draining:
