@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from inferfleet.model.api.item import desired_state
+from inferfleet.model.api.item import as_note, desired_state
 from inferfleet.model.api.status import State, Status, Trigger
-from inferfleet.model.base import Json, plain_text, storable
+from inferfleet.model.base import Json, storable
 from inferfleet.model.failure import Failure, clip
 from inferfleet.model.state.endpoint import Endpoint
 
@@ -48,12 +48,11 @@ def item_patch(item: Mapping[str, Any], endpoint: Endpoint, *, terse: bool = Fal
 
 def failure_patch(item: Mapping[str, Any], cause: Failure) -> ItemPatch | None:
     """For an endpoint about which no decision could be made."""
-    request_id = item.get("request_id")
     status = Status(
         state=State.DEPLOY_FAILED,
         trigger=Trigger.INTERNAL_ERROR,
         message=cause.message,
-        request_id=None if request_id is None else clip(str(plain_text(request_id))),
+        request_id=as_note(item.get("request_id")),
         revision=None,
         rollout=None,
         failure=cause,
