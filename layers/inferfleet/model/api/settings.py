@@ -143,10 +143,6 @@ class Cluster(Written):
             raise ValueError("a gateway is named twice")
         return self
 
-    @property
-    def has_alb(self) -> bool:
-        return any(gateway.controller == "alb" for gateway in self.gateways)
-
 
 class ExistingTable(Written):
     name: Annotated[Word, matching(r"[-.\w]{3,255}", "must be a DynamoDB table name")] = Field(
