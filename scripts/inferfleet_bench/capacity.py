@@ -5,12 +5,11 @@ import time
 from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
-from inferfleet.decide.control.assign.spot import WAIT_SECONDS
 from inferfleet.decide.control.placement.need import Need
 from inferfleet.decide.control.placement.ranking import place
 from inferfleet.model.api.autoscaling import Autoscaling
 from inferfleet.model.api.placement import Placement
-from inferfleet_bench.capacity_day import DAY, TICK, Outcome, World, arrivals, autoscaled, fixed
+from inferfleet_bench.capacity_day import DAY, TICK, WAIT_SECONDS, Outcome, World, arrivals, autoscaled, fixed
 from inferfleet_bench.capacity_fleet import fleet
 
 TUNING_SEEDS = range(8)

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 from inferfleet.decide.cluster.autoscaler.readings import Reading
 from inferfleet.decide.cluster.autoscaler.scaling import FAST_SECONDS, scale
-from inferfleet.decide.control.assign.spot import WAIT_SECONDS, Pods, Split, split
+from inferfleet.decide.control.assign.spot import Split, split
 from inferfleet.model.api.autoscaling import Autoscaling
+from inferfleet.model.api.settings import Timings
+from inferfleet.model.state.observation import SpotStatus
 from inferfleet.model.state.scaling import Scaling
 
+WAIT_SECONDS = Timings().spot_wait_seconds
 DAY = 86400
 TICK = FAST_SECONDS
 SWEEP = 60
@@ -135,10 +138,11 @@ class _Deployment:
                 pod.launched = now
         self.outcome.cost += sum(pod.launched <= now for pod in self.pods) * self.price * TICK / 3600
 
-    def seen(self, now: float) -> Pods:
+    def seen(self, now: float, wait: float) -> SpotStatus:
         scheduled = now - self.world.node_seconds
         ready = sum(pod.launched <= scheduled - self.world.load_seconds for pod in self.pods)
-        return Pods(ready, [pod.created for pod in self.pods if pod.launched > scheduled])
+        waited = [now - pod.created for pod in self.pods if pod.launched > scheduled]
+        return SpotStatus(ready=ready, waiting=len(waited), overdue=any(one >= wait for one in waited))
 
 
 def autoscaled(
@@ -152,7 +156,7 @@ def autoscaled(
     state = Scaling(
         count=math.ceil(world.peak_rate * world.trough * world.request_seconds / policy.metrics[0].per_replica)
     )
-    counts = split(Split(), state.count, Pods(), Pods(), 0) if mixed else Split(on_demand=state.count)
+    counts = split(Split(), state.count, 1, 0, SpotStatus()) if mixed else Split(on_demand=state.count)
     on_demand.pods = [_Pod(-DAY, -DAY) for _ in range(counts.on_demand)]
     spot.pods = [_Pod(-DAY, -DAY) for _ in range(counts.spot)]
     for tick, arrived in enumerate(load):
@@ -165,16 +169,14 @@ def autoscaled(
                     spot.stop(pod)
         on_demand.run(counts.on_demand, now, available=True)
         spot.run(counts.spot, now, available=not any(0 <= now - start < world.outage_seconds for start in outages))
-        seen = on_demand.seen(now), spot.seen(now)
-        ready = seen[0].ready + seen[1].ready
+        on_demand_ready, seen = on_demand.seen(now, wait).ready, spot.seen(now, wait)
+        ready = on_demand_ready + seen.ready
         running = backlog.serve(arrived, ready)
-        fast = state.moving or counts.due is not None
+        fast = state.moving or counts.spot > seen.ready
         outcome.fast_ticks += fast
         if fast or now % SWEEP == 0:
             ongoing = min(_poisson(gauge, running), ready * world.slots) + backlog.waiting
             readings = {"ongoing_requests": Reading(ongoing, ready)} if ready else {}
             state = scale(policy, state, readings, ready, state.count, now, SWEEP)
-            counts = (
-                split(counts, state.count, *seen, now, wait_seconds=wait) if mixed else Split(on_demand=state.count)
-            )
+            counts = split(counts, state.count, 1, on_demand_ready, seen) if mixed else Split(on_demand=state.count)
     return outcome

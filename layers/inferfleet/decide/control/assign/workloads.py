@@ -1,7 +1,7 @@
 """How a revision's replicas are laid over its workloads, so that shrinking gives up sick pods before ready ones."""
 
 from inferfleet.decide.control.assign.shift import Draft
-from inferfleet.decide.control.assign.spot import Pods, Split, split
+from inferfleet.decide.control.assign.spot import Split, split
 from inferfleet.decide.control.observed import ObservedState
 from inferfleet.model.state.assignment import RevisionAssignment
 from inferfleet.model.state.observation import RevisionStatus, SpotStatus
@@ -35,9 +35,5 @@ def _split(assigned: RevisionAssignment, status: RevisionStatus, base: int, *, o
     if outgoing and min(spot.ready, assigned.spot) + on_demand_ready >= replicas:
         # Its ready pods are all that it still needs, so a sick on-demand pod must not hold the new revision's place.
         base = min(base, on_demand_ready)
-    # `split` wants times, but the cluster has already timed the wait. So the wait is 1 s and the time is 1: pods that
-    # are overdue began at 0, and the others just now.
-    waiting = Pods(spot.ready, [0 if spot.overdue else 1] * spot.waiting)
-    previous = Split(on_demand=assigned.on_demand, spot=assigned.spot)
-    after = split(previous, replicas, Pods(on_demand_ready), waiting, 1, base, wait_seconds=1)
+    after = split(Split(assigned.on_demand, assigned.spot), replicas, base, on_demand_ready, spot)
     return assigned.but(on_demand=after.on_demand, spot=after.spot)
