@@ -208,7 +208,7 @@ class Audit:
         here.crowded |= any(pod.phase == "pending" for pod in pods)
         asked = {revision for revision, count in here.replicas.items() if count}
         ready = {pod.revision for pod in pods if pod.serves}
-        here.uncompared = here.uncompared & asked if ready else asked
+        here.uncompared = here.uncompared & (asked | ready) if ready else asked
         if len(ready) == 1 and asked - ready:
             here.alone_at[ready.pop()] = self.world.now
 

@@ -27,3 +27,12 @@ def test_a_canary_that_a_command_promoted_takes_user_config_and_a_new_canary():
     assert [list(files["data"].values()) for files in llm.objects(US, "ConfigMap")] == [['{"a": 1}']]
     change(llm, canary={"image": NEWER}, user_config=None)
     assert llm.ready(US) == [NEW, NEWER]
+
+
+def test_a_revision_that_had_taken_all_the_traffic_can_be_held_as_a_canary():
+    world, llm = serving(rollout={"bake_seconds": 86400}, replicas=2)
+    old = llm.status["revision"]
+    llm.set(image=NEW)
+    world.run_until(lambda: llm.phase == "baking")
+    change(llm, image=OLD, canary={"image": NEW})
+    assert (llm.phase, llm.regions[US]["revision"], llm.share(US, NEW)) == ("holding", old, 10)

@@ -203,3 +203,12 @@ def test_a_new_image_that_comes_with_a_move_to_another_region_is_still_a_rollout
     llm.edit(target_regions=[EU], spec={"image": NEW, "replicas": 2})
     world.settle()
     assert (llm.phase, llm.ready_by_region()) == ("awaiting_approval", {EU: [OLD, NEW]})
+
+
+def test_a_command_is_not_announced_again_after_the_table_is_lost():
+    world, llm = serving(rollout=waiting_at(50), replicas=2)
+    change(llm, image=NEW)
+    command(llm, "pause")
+    world.lose_table()
+    world.settle()
+    assert (llm.phase, len(llm.events("Rollout Command"))) == ("paused", 1)

@@ -12,6 +12,7 @@ from tests.simulation.stories import (
     OLD,
     REFUSED,
     change,
+    command,
     item,
     sample,
     serving,
@@ -144,3 +145,25 @@ def test_a_first_revision_that_is_refused_makes_way_though_its_successor_is_read
     world.suspended.clear()
     world.settle()
     assert (llm.state, llm.ready(US)) == ("HEALTHY", [NEW])
+
+
+def test_stable_comes_back_though_two_abandoned_revisions_hold_the_spare_replica():
+    _, llm = serving([US, EU], waiting_at(50))
+    change(llm, image=NEW)
+    command(llm, "approve")
+    change(llm, image=NEWER)
+    assert llm.ready(US) == [NEW, NEWER]
+    command(llm, "abort")
+    assert (llm.phase, llm.ready_by_region()) == ("rolled_back", {US: [OLD], EU: [OLD]})
+
+
+def test_the_stable_revision_stays_good_when_a_cluster_that_strayed_from_it_cannot_start_it():
+    world, llm = serving([US, EU], waiting_at(50))
+    change(llm, image=NEW)
+    command(llm, "approve")
+    world.lose_table()
+    world.settle()
+    world.clusters[US].broken = {OLD}
+    change(llm, image=OLD)
+    outcomes = {entry["revision"]: entry["outcome"] for entry in llm.history}
+    assert (llm.state, llm.ready(US), outcomes[llm.status["revision"]]) == ("DEPLOY_FAILED", [NEW], "completed")

@@ -73,10 +73,12 @@ def plan(snapshot: Snapshot) -> Effects:
     record = record.but(releases=roll_out(snapshot, record, placing.unfit))
     assigning = assign(snapshot, record, acceptance.probes)
     record = record.but(deployments=assigning.deployments)
-    record = record.but(report=report(snapshot, record))
+    rollout = record.releases.active
+    wait = gate(snapshot, record, rollout) if rollout else None
+    record = record.but(report=report(snapshot, record, wait))
 
-    rows = {**acceptance.rows, **assigning.rows}
-    return _effects(snapshot, record, rows, assigning.work, acceptance.pin_requests)
+    rows, step_due = {**acceptance.rows, **assigning.rows}, rollout is not None and wait is None
+    return _effects(snapshot, record, rows, assigning.work, acceptance.pin_requests, step_due)
 
 
 def likely_rows(record: Endpoint, item: RawItem | None) -> list[Key[Stored]]:
@@ -121,9 +123,14 @@ def _starting_point(snapshot: Snapshot) -> Endpoint:
 
 
 def _effects(
-    snapshot: Snapshot, record: Endpoint, rows: Rows, work: dict[str, Work], pin_requests: list[PinRequest]
+    snapshot: Snapshot,
+    record: Endpoint,
+    rows: Rows,
+    work: dict[str, Work],
+    pin_requests: list[PinRequest],
+    step_due: bool,
 ) -> Effects:
-    before, name, rollout = snapshot.record, record.name, record.releases.active
+    before, name = snapshot.record, record.name
     assignments: Rows = {
         **{keys.work(cluster, name): None for cluster in before.deployments if cluster not in record.deployments},
         **{keys.work(cluster, name): one for cluster, one in work.items()},
@@ -137,5 +144,4 @@ def _effects(
         if events := list(events_of(snapshot, record)):
             batch = EventBatch(endpoint=name, at=snapshot.now, request_id=record.accepted.request_id, events=events)
             writes[keys.events(name, snapshot.now, record.version + 1)] = batch
-    step_due = rollout is not None and gate(snapshot, record, rollout) is None
     return Effects(record, writes, work, pin_requests, step_due, bookkeeping.unfinished)

@@ -31,7 +31,9 @@ def events_of(snapshot: Snapshot, after: Endpoint) -> Iterator[Event]:
     for cluster in before.deployments:
         yield from _of_cluster(snapshot, after, cluster)
     answer, command = after.releases.answer, after.accepted.command
-    if answer and command and answer != before.releases.answer:
+    # An answer that the item shows already was only read back from it, after a loss of the state table.
+    shown = discovery.dig(snapshot.item, "status", "command")
+    if answer and command and answer != before.releases.answer and answer.model_dump() != shown:
         yield _event(EventType.COMMAND, action=command.action, **answer.model_dump())
     was, rollout = before.releases.active, after.releases.active
     if was and rollout and was.id == rollout.id and was.attempt != rollout.attempt:

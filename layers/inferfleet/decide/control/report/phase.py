@@ -6,7 +6,7 @@ from inferfleet.decide.control.discovery import found_in
 from inferfleet.decide.control.placement.regions import is_short_of_regions
 from inferfleet.decide.control.report.conditions import RegionCondition, Situation, condition_of
 from inferfleet.decide.control.report.regions import is_backing_off, region_status
-from inferfleet.decide.control.rollout.gate import gate, watched
+from inferfleet.decide.control.rollout.gate import Wait, watched
 from inferfleet.decide.control.rollout.targets import target_of
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.status import Phase, RolloutStatus, State, Status, Trigger
@@ -35,7 +35,8 @@ class _Summary(NamedTuple):
     cause: Failure | None = None
 
 
-def report(snapshot: Snapshot, record: Endpoint) -> Report:
+def report(snapshot: Snapshot, record: Endpoint, wait: Wait | None) -> Report:
+    """`wait` is what holds up the active rollout's next step."""
     if record.gone:
         return record.report
     conditions, regions, announced = {}, {}, {}
@@ -54,7 +55,7 @@ def report(snapshot: Snapshot, record: Endpoint) -> Report:
             held = max(held, observation.drift.held_until) if is_backing_off(deployment, observation) else held
         if found or held:
             announced[cluster] = found, held
-    rollout = _rollout_status(snapshot, record, record.releases.rollout) if record.releases.rollout else None
+    rollout = _rollout_status(snapshot, record, record.releases.rollout, wait) if record.releases.rollout else None
     state, trigger, message, cause = _summary(record, conditions, rollout)
     if (pin := record.accepted.pin(record.target)) and pin.failure:
         message += "; model_source could not be pinned, and is left to the engine"
@@ -74,11 +75,11 @@ def report(snapshot: Snapshot, record: Endpoint) -> Report:
     return record.report.but(status=status, region_status=regions, drift_announced=announced)
 
 
-def _rollout_status(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> RolloutStatus:
+def _rollout_status(snapshot: Snapshot, record: Endpoint, rollout: Rollout, wait: Wait | None) -> RolloutStatus:
     phase: Phase
     weight = 0.0
     if rollout.active:
-        wait, notes = gate(snapshot, record, rollout), []
+        notes = []
         for cluster in watched(snapshot, record, rollout):
             if cluster.deployment.shortage:
                 notes.append(f"{cluster.deployment.region} has no spare GPU, so one old replica was freed")
