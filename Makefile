@@ -29,7 +29,7 @@ test: lint
 	$(PYTEST) --numprocesses $(WORKERS) -m "not slow"
 
 test-fast: $(READY)
-	$(PYTEST) --numprocesses 2 -m "not slow and not browser" tests/unit tests/simulation
+	INFERFLEET_HISTORIES=25 $(PYTEST) --numprocesses 2 -m "not slow and not browser" tests/unit tests/simulation
 
 test-slow: $(READY)
 	$(PYTEST) --numprocesses 3 -m slow

@@ -15,13 +15,14 @@ from inferfleet_sandbox.folder import Folder
 from inferfleet_sandbox.processes import Processes
 from inferfleet_sandbox.remote import Remote
 
-BEFORE, BURST, TARGET_RATIO = 100, 400, 1.4
+BEFORE, BURST, GPUS, TARGET_RATIO = 100, 400, 1100, 1.4
 
 
 def _floor() -> float:
-    with rig.sandbox([REGION], BURST, overrides=HOURLY) as remote:
+    with rig.sandbox([REGION], GPUS, overrides=HOURLY) as remote:
+        grow(remote, BEFORE)
         kube = rig.admin_kube(remote, REGION)
-        objects = [rig.direct_objects(remote, rig.item(f"model-{n}", [REGION]), REGION) for n in range(BURST)]
+        objects = [rig.direct_objects(remote, rig.item(f"floor-{n}", [REGION]), REGION) for n in range(BURST)]
         with ThreadPoolExecutor(20) as pool:
             return rig.seconds(lambda: list(pool.map(lambda one: apply_all(kube, one), objects)))
 
@@ -39,7 +40,7 @@ def _used(remote: Remote) -> tuple[Counter[str], Counter[tuple[str, str]]]:
 
 def main() -> None:
     floor = _floor()
-    with rig.sandbox([REGION], 1100, overrides=HOURLY) as remote:
+    with rig.sandbox([REGION], GPUS, overrides=HOURLY) as remote:
         grow(remote, BEFORE)
         cpu_before, calls_before = _used(remote)
         took = grow(remote, BEFORE + BURST)

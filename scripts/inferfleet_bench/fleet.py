@@ -62,7 +62,11 @@ def _survey_megabytes(remote: Remote) -> int:
 
 
 def _idle(remote: Remote, size: int) -> list[float]:
-    _sweep(remote)
+    # The first sweep may take the inventory, and the next then writes the endpoints' prices.
+    for _ in range(2):
+        _sweep(remote)
+    until(lambda: "cost_per_hour" in (remote.get("model-0") or {})["region_status"][REGION])
+    rig.await_rest(remote)
     calls, requests = len(remote.calls.read()), len(remote.audit(REGION))
     took = statistics.median(_sweep(remote) for _ in range(5))
     verbs = [one["verb"] for one in remote.audit(REGION)[requests:]]

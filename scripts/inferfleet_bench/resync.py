@@ -3,6 +3,7 @@
 import gc
 import json
 import time
+import tracemalloc
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, cast
@@ -77,10 +78,14 @@ def _measure(what: str, fleet: Fleet) -> list[object]:
         return time.process_time() - started - tables.own_seconds
 
     cold, warm = run(), sorted(run() for _ in range(3))[1]
+    tracemalloc.start()
+    run()
+    megabytes = tracemalloc.get_traced_memory()[1] >> 20
+    tracemalloc.stop()
     gc.unfreeze()
     deployments = sum(len(item["region_status"]) for item in fleet.items.values())
     verdict = rig.verdict(warm, at_most=round(TARGET_SECONDS * deployments / TARGET_DEPLOYMENTS, 2))
-    return [what, len(fleet.items), deployments, tables.calls, warm, cold, verdict]
+    return [what, len(fleet.items), deployments, tables.calls, warm, cold, megabytes, verdict]
 
 
 def _series(what: str, regions: int, sizes: list[int], item: Callable[[str, list[str]], Json]) -> list[list[object]]:
@@ -105,7 +110,7 @@ def main() -> None:
         *_series("30 regions", 30, [300, 1000], rig.item),
         *(row for size in (1000, 3000) for row in _series("Placed in 2 of 3", 3, [size], _placed)),
     ]
-    head = ("Fleet", "Endpoints", "Deployments", "Calls", "CPU s", "CPU s, first run of a process", "Target")
+    head = ("Fleet", "Endpoints", "Deployments", "Calls", "CPU s", "CPU s, first run of a process", "Peak MB", "Target")
     rig.print_table("Quiet resync", head, rows)
 
 

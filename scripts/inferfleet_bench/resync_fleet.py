@@ -9,7 +9,8 @@ from inferfleet.adapters.store.records import pack
 from inferfleet.decide.control.observed import ClusterCondition, ClusterReport
 from inferfleet.decide.control.plan import Effects, plan
 from inferfleet.decide.control.report.item_patch import item_patch
-from inferfleet.decide.control.snapshot import NotLoadedError, Snapshot
+from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.flows.control.converge import decide_with
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
 from inferfleet.model.resources import HEARTBEAT, Partition
@@ -104,8 +105,4 @@ class Fleet:
         seen = {id: self._rows.get(keys.observation(id, name)) for id in record.deployments}
         reports = {id: ClusterReport(one) for id, one in seen.items() if isinstance(one, Observation)}
         snapshot = Snapshot(self.settings, self.now, record, self.items[name], self._clusters, reports)
-        while True:
-            try:
-                return plan(snapshot)
-            except NotLoadedError as needed:
-                snapshot = snapshot.with_rows({key: self._rows.get(key) for key in needed.missing})
+        return decide_with(lambda missing: {key: self._rows.get(key) for key in missing}, plan, snapshot)

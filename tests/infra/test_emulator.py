@@ -284,6 +284,8 @@ def test_a_role_sends_to_a_tls_only_queue_in_another_region(emulator: Emulator) 
     sender = Probe(emulator, {"Action": "sqs:SendMessage", "Resource": queue.arn}).client("sqs", "eu-west-1")
     queue.send({"n": 1}, through=sender)
     assert queue.receive() == [{"n": 1}]
+    entry = {"Id": "0", "MessageBody": "{}", "MessageGroupId": "b", "MessageDeduplicationId": "b"}
+    assert len(sender.send_message_batch(QueueUrl=queue.url, Entries=[entry])["Successful"]) == 1
     with pytest.raises(ClientError, match="AccessDenied"):
         other.send({"n": 1}, through=sender)
 

@@ -241,7 +241,7 @@ class Product:
             kube=_Kube(world.clusters[region]),
             state=ClusterState(self._records, region),
             lease=SimpleNamespace(post=post, acquire=lambda holder: set(), release=_nothing),
-            queue=SimpleNamespace(send=lambda name: world.send([region], name)),
+            queue=SimpleNamespace(send=lambda names: world.send((region, name) for name in names)),
             start_survey=_nothing,
             pass_to_survey=_nothing,
             aws=lambda service, region: SimpleNamespace(get_queue_attributes=self._queue_attributes),

@@ -256,8 +256,8 @@ class World:
     def _on_state(self, before, after):
         self.product.on_state_change(before, after)
 
-    def send(self, regions, name):
-        for region in sorted(regions):
+    def send(self, messages):
+        for region, name in sorted(messages):
             self.before_call()
             self.notify("reconcile", region, [name])
 

@@ -58,7 +58,7 @@ def test_a_message_goes_to_the_queue_in_its_region_and_account():
 
     session.events.register("provide-client-params.sqs", answer)
     with pytest.raises(InterruptedError):
-        Queues(session, Resources(SETTINGS)).send(["blue"], "llm")
+        Queues(session, Resources(SETTINGS)).send([("blue", "llm")])
     assert sent == [(EU, f"https://sqs.{EU}.amazonaws.com/444455556666/inferfleet-test-reconcile.fifo")]
 
 

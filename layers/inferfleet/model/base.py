@@ -46,9 +46,9 @@ def as_map(value: Any) -> Json:
 
 def storable(value: Any) -> Any:
     """Converts floats to decimals, which is how they come back from DynamoDB."""
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return {key: storable(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [storable(part) for part in value]
     return Decimal(repr(value)) if isinstance(value, float) else value
 
@@ -126,6 +126,10 @@ class Written(BaseModel):
     """A map that someone wrote: blank fields take their default, and unknown keys are refused by name."""
 
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """It is frozen, and pydantic would otherwise copy it each time that it serves as a field's default."""
+        return self
 
     @classmethod
     def unknown_key(cls, key: str, written: Mapping[str, Any]) -> str | None:

@@ -176,6 +176,17 @@ def _leading_keys(request: Json) -> Iterator[str]:
             yield from request["ExpressionAttributeValues"][value].values()
 
 
+def authorize_batches_as_single_messages() -> None:
+    """ministack asks for `sqs:SendMessageBatch`, which IAM does not have: `sqs:SendMessage` covers it."""
+    original = iam_actions.extract_iam_action
+
+    def action(*request: Any) -> Any:
+        found = original(*request)
+        return "sqs:SendMessage" if found == "sqs:SendMessageBatch" else found
+
+    iam_actions.extract_iam_action = action
+
+
 def fail_tasks_whose_function_fails() -> None:
     """With a task token, ministack drops the function's error and waits out the task's timeout."""
     own = threading.local()
@@ -268,6 +279,7 @@ def main() -> None:
     poll_each_source_apart()
     count_loopback_as_tls()
     enforce_leading_keys()
+    authorize_batches_as_single_messages()
     fail_tasks_whose_function_fails()
     fire_schedules_on_time()
     read_ranges_of_versions()

@@ -56,7 +56,7 @@ class Cluster:
             kube=self.kube,
             state=self.state,
             lease=Lease(records, "blue"),
-            queue=SimpleNamespace(send=self.enqueued.append),
+            queue=SimpleNamespace(send=self.enqueued.extend),
             start_survey=lambda: None,
             pass_to_survey=None,
             aws=lambda service, region: boto3.client(service, region),

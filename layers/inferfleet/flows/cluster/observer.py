@@ -42,6 +42,7 @@ class Observer:
         self._context, self._informer, self._collectors = context, informer, collectors
         self._works: dict[str, Work] = {}
         self._unreadable: dict[str, NewerRecordError] = {}
+        # These are kept only for endpoints that are moving, which are looked at again and again.
         self._desired: dict[str, Objects] = {}
         # These are the generations of each endpoint's objects at the time when its assignment was read.
         self._generations: dict[str, dict[Ref, int]] = {}
@@ -106,11 +107,10 @@ class Observer:
                     self._latest.pop(name, None)
                 continue
             try:
-                if name not in self._desired:
-                    self._desired[name] = desired_objects(work, settings.installation)
+                desired = self._desired.pop(name, None) or desired_objects(work, settings.installation)
                 live, previous = self._informer.live(name), self._latest.get(name)
                 collected = self._collectors.of(work, live, previous, now, sweeping=sweeping)
-                latest = observe(work, live, collected, previous, settings, now, self._desired[name])
+                latest = observe(work, live, collected, previous, settings, now, desired)
             except FailureError:
                 raise
             except Exception as error:
@@ -119,6 +119,7 @@ class Observer:
             self._latest[name] = latest
             if is_moving(work, latest, now):
                 self.moving.add(name)
+                self._desired[name] = desired
             if self._retry_is_due(name, latest, now, sweeping):
                 lagging.append(name)
         return lagging
@@ -162,8 +163,8 @@ class Observer:
         if writes or lagging:
             with ThreadPoolExecutor(8) as pool:
                 list(pool.map(lambda write: self._context.state.write(*write), writes))
-                # `reconcile` repairs what the stored observation says, so it is called only after the writes.
-                list(pool.map(self._context.queue.send, lagging))
+            # `reconcile` repairs what the stored observation says, so it is called only after the writes.
+            self._context.queue.send(lagging)
 
     def _report_unreadable(self) -> None:
         stored = self._context.state.recall(Partition.APPLY_FAILURE, ApplyFailure, None)

@@ -25,6 +25,8 @@ HANDOVER_SECONDS = 60
 RECENT_SWEEPS = 2
 # Moving endpoints are looked at without an event too, for their deadlines. That may take this share of the time.
 CLOCK_SHARE = 0.1
+# In a crowd, events are left to gather for this long for each moving endpoint, so that one look takes in many.
+GATHER_SECONDS_EACH = 0.01
 
 
 def _watch(
@@ -68,6 +70,7 @@ def _watch(
                 return set()
             polled_at = 0
         every = POLL_SECONDS if time.time() - active_at <= LINGER_SECONDS else IDLE_POLL_SECONDS
+        time.sleep(min(GATHER_SECONDS_EACH * max(len(observer.moving) - 1, 0), POLL_SECONDS))
         mail, changed = set(), informer.changed(polled_at + every - time.time())
         if tick := time.time() - polled_at >= every:
             mail, polled_at = lease.renew(holder), time.time()

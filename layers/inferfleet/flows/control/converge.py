@@ -20,12 +20,14 @@ from inferfleet.adapters.store.records import NewerRecordError, unpack_any
 from inferfleet.decide.control.plan import Effects, likely_rows, plan
 from inferfleet.decide.control.report.item_patch import ItemPatch, failure_patch, item_patch
 from inferfleet.decide.control.signals import Signal, StepCall
-from inferfleet.decide.control.snapshot import NotLoadedError, Snapshot, StaleError
+from inferfleet.decide.control.snapshot import NotLoadedError, Rows, Snapshot, StaleError
 from inferfleet.model.api.item import MIRROR
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.resources import Metric
+from inferfleet.model.state.base import Stored
 from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.keys import Key
 from inferfleet.model.state.pins import PinCall
 
 T = TypeVar("T")
@@ -39,6 +41,15 @@ TRANSIENT = (BotoCoreError, ClientError, StaleError)
 class Reading(NamedTuple):
     snapshot: Snapshot
     row: Row | None
+
+
+def decide_with(load: Callable[[list[Key[Stored]]], Rows], decision: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
+    """Runs a decision, and runs it again with whatever further rows it asks for."""
+    while True:
+        try:
+            return decision(snapshot)
+        except NotLoadedError as needed:
+            snapshot = snapshot.with_rows(load(needed.missing))
 
 
 @dataclass(frozen=True)
@@ -79,14 +90,17 @@ class Control:
         return reading
 
     def decide(self, decision: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
-        """Runs a decision, and runs it again with whatever further rows it asks for."""
-        while True:
-            try:
-                return decision(snapshot)
-            except NotLoadedError as needed:
-                snapshot = snapshot.with_rows(self.state.load(needed.missing))
+        return decide_with(self.state.load, decision, snapshot)
 
-    def converge(self, name: str, signal: Signal = None, reading: Reading | None = None) -> Endpoint:
+    def converge(
+        self,
+        name: str,
+        signal: Signal = None,
+        reading: Reading | None = None,
+        outbox: list[tuple[str, str]] | None = None,
+    ) -> Endpoint:
+        """With an `outbox`, the messages to the clusters are left in it for the caller to send."""
+        send = self.queues.send if outbox is None else outbox.extend
         for attempt in range(ATTEMPTS):
             (snapshot, row), reading = reading or self.read_one(name), None
             snapshot = replace(snapshot, signal=signal, now=self.clock())
@@ -97,6 +111,7 @@ class Control:
             except StaleError:
                 time.sleep(random.uniform(0, 0.01 * 1.7**attempt))
                 continue
+            send([(cluster, name) for cluster in effects.work])
             self._notify(snapshot, effects)
             # The execution has had its answer, and must not take a second step if this goes round again.
             signal = None if isinstance(signal, StepCall) else signal
@@ -111,7 +126,8 @@ class Control:
             try:
                 if isinstance(reading := readings[name], Exception):
                     raise reading
-                self.converge(name, signals[name], reading)
+                # A batch's messages go in few calls at its end. A lone endpoint's go at once, before its status.
+                self.converge(name, signals[name], reading, outbox if len(readings) > 1 else None)
             except Exception as error:
                 log_error("could not converge", error, endpoint=name)
                 if not isinstance(error, TRANSIENT):
@@ -122,7 +138,9 @@ class Control:
         errors: dict[str, Exception | None] = {}
         with ThreadPoolExecutor(8) as pool:
             for readings in self._batches(list(signals)):
+                outbox: list[tuple[str, str]] = []
                 errors |= zip(readings, pool.map(attempt, readings), strict=True)
+                self.queues.send(outbox)
         return {name: error for name, error in errors.items() if error}
 
     def _batches(self, names: list[str]) -> Iterator[Mapping[str, Reading | Exception]]:
@@ -156,7 +174,6 @@ class Control:
     def _notify(self, snapshot: Snapshot, effects: Effects) -> None:
         """If any of this is lost, the sweeps enqueue what lags, and the resync starts or wakes the execution."""
         before, record, signal = snapshot.record, effects.record, snapshot.signal
-        self.queues.send(effects.work, record.name)
         if reactions := [(Metric.REACTION, seconds) for seconds in _reactions(snapshot, record)]:
             publish(self.settings.installation, reactions)
         logger.info(

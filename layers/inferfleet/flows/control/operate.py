@@ -49,7 +49,7 @@ def _answers(asked: Iterable[str], answer: Callable[[str], T | None]) -> dict[st
 
 def _ask(control: Control, cluster: str, request_id: str, request: ClusterRequest) -> None:
     control.state.cluster(cluster).write(Partition.REQUEST, request_id, request, LIFETIME_SECONDS)
-    control.queues.send([cluster], REQUEST_PREFIX + request_id)
+    control.queues.send([(cluster, REQUEST_PREFIX + request_id)])
 
 
 def _request(control: Control, cluster: str, request_id: str) -> ClusterRequest:
@@ -88,7 +88,7 @@ def check_clusters(control: Control, regions: list[str]) -> Json:
 
 def check_drift(control: Control) -> Json:
     asked = control.clock()
-    control.queues.send(control.settings.clusters, SWEEP)
+    control.queues.send((cluster, SWEEP) for cluster in control.settings.clusters)
 
     def swept(cluster: str) -> Heartbeat | None:
         heartbeat = control.state.cluster(cluster).heartbeat()
@@ -163,5 +163,5 @@ def run_cache_job(control: Control, region: str, request_id: str, job: CacheJob)
     if stored is None:
         control.state.cluster(cluster).write(Partition.REQUEST, request_id, job, LIFETIME_SECONDS)
     if stored is None or stored.report is None:
-        control.queues.send([cluster], CACHE_JOB_PREFIX + request_id)
+        control.queues.send([(cluster, CACHE_JOB_PREFIX + request_id)])
     return {"report": stored and stored.report}

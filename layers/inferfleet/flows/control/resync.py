@@ -3,11 +3,12 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from inferfleet.adapters.aws.metrics import publish
 from inferfleet.adapters.log import logger
 from inferfleet.adapters.store.control_state import reports_in
+from inferfleet.adapters.store.items import Row
 from inferfleet.adapters.store.records import unpack_any
 from inferfleet.decide.control.observed import ClusterCondition
 from inferfleet.decide.control.plan import is_at_rest, plan
@@ -58,16 +59,16 @@ class Resync:
 
     def run(self) -> Census:
         control, settings, now = self._control, self._control.settings, self._control.clock()
-        items = {row.name: row for row in control.items.scan()}
+        # As text, an item takes a tenth of the memory.
+        items = {row.name: to_json(row.typed) for row in control.items.scan()}
         packed, reports = control.state.endpoint_rows(), control.state.all_report_rows(settings.clusters)
         clusters, _, orders = control.state.surroundings(settings, [], [keys.ORDERS])
         fleet = to_json([list(orders.values()), [_gist(cluster, now) for cluster in clusters.values()]])
         orphaned = frozenset[str]().union(*(cluster.orphans for cluster in clusters.values()))
         census, check, remembered = Census(), _Check(control, self._watchdog), self._at_rest
         for name in sorted(items.keys() | packed.keys()):
-            row = items.get(name)
-            read = to_json([row and row.typed, packed.get(name), reports.get(name)])
-            digest = hashlib.blake2b(fleet + read, digest_size=16).digest()
+            text, stored = items.get(name, b""), to_json([packed.get(name), reports.get(name)])
+            digest = hashlib.blake2b(fleet + text + stored, digest_size=16).digest()
             if digest in remembered and name not in orphaned:
                 state = check.at_rest[digest] = remembered[digest]
             else:
@@ -77,11 +78,10 @@ class Resync:
                 except Exception:
                     check.behind[name] = None
                     continue
-                check.add(
-                    Snapshot(settings, now, record, row.item if row else None, clusters, reported, orders), digest
-                )
+                item = Row(from_json(text)).item if text else None
+                check.add(Snapshot(settings, now, record, item, clusters, reported, orders), digest)
                 state = _state_of(record)
-                census.missing += [name] if row is None and record.allocations.clusters else []
+                census.missing += [name] if item is None and record.allocations.clusters else []
             if state:
                 census.states[name] = state
         check.finish()

@@ -23,8 +23,7 @@ class Stored(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed, or the record itself if it has these values already."""
-        same = all(self.__dict__[name] == value for name, value in changes.items())
-        return self if same else self.model_copy(update=changes)
+        return self if changes.items() <= self.__dict__.items() else self.model_copy(update=changes)
 
 
 class Versioned(Stored):
