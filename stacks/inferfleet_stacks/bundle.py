@@ -20,7 +20,7 @@ from platformdirs import user_cache_path
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.resources import SETTINGS_FILE
 
-LIBRARIES = ("aws-lambda-powertools", "boto3", "prometheus-client", "pydantic", "urllib3")
+LIBRARIES = ("aws-lambda-powertools", "boto3", "fastjsonschema", "prometheus-client", "pydantic", "urllib3")
 # botocore describes some 400 services. A client for one that is not named here cannot be made in a function.
 SERVICES = (
     "cloudwatch",
