@@ -27,8 +27,10 @@ BORDERLINE = {
 }
 BROKEN = {"20% errors": World(canary_errors=0.2), "100% errors": World(canary_errors=1.0)}
 SUBTLE = {"5% errors": World(canary_errors=0.05), "1.5x latency": World(slowdown=1.5)}
+HEAVY = "1.5x latency, heavy-tailed and correlated"
 OTHERS = {
-    "1.5x latency, heavy-tailed and correlated": replace(NOISY, slowdown=1.5),
+    HEAVY: replace(NOISY, slowdown=1.5),
+    "The same, on an engine that does not time tokens": replace(NOISY, slowdown=1.5, timed_tokens=False),
     "20% errors, only at full load": World(canary_errors=0.2, only_at_full_load=True),
 }
 
@@ -63,6 +65,9 @@ class Bench:
             for rate in RATES:
                 outcomes = self.run(name, world, rate)
                 _row([name, rate, *(_detection(one, world) for one in outcomes.values())])
+                if (name, rate) == (HEAVY, 20):
+                    caught = outcomes["inferfleet"].rolled_back
+                    self.targets.append((f"{name}, at 20 requests/s: caught in 90%", f"{caught:.1%}", caught >= 0.9))
                 if name in BROKEN and rate >= 20:
                     ours = outcomes["inferfleet"].failed_requests.mean()
                     for rule, factor in (("5 misses", 10), ("1 miss", 2)):

@@ -16,6 +16,8 @@ SCRAPE_SECONDS = 5
 REPLICAS = 4
 LATENCY_SECONDS = 5.0
 FIRST_TOKEN_SECONDS = 0.3
+TOKEN_SECONDS = 0.025
+PACE_DEVIATION = 0.3
 # The share of answers that finish 0, 1, 2... scrapes after they were asked for. Errors return at once.
 FINISHES_AFTER = (0.4, 0.35, 0.15, 0.06, 0.04)
 POOL = 1 << 21
@@ -46,6 +48,9 @@ class World:
     only_at_full_load: bool = False
     """The canary fails like stable until it has all of the traffic."""
     heavy_tails: bool = False
+    """Of the lengths of prompts and answers, and so of their times."""
+    timed_tokens: bool = True
+    """Whether the engine says how long tokens take, as vLLM, SGLang and TGI do."""
     shared: Wander = Wander()
     """Scales both arms' times and error rates."""
     per_pod: Wander = Wander()
@@ -64,7 +69,7 @@ class Side:
     """One arm's intervals, as arrays of [run, look]."""
 
     def __init__(
-        self, random: np.random.Generator, arrivals: Floats, error_rate: Floats, slowness: Floats, heavy: bool
+        self, random: np.random.Generator, arrivals: Floats, error_rate: Floats, slowness: Floats, world: World
     ) -> None:
         self.errors = random.poisson(arrivals * error_rate)
         asked, answered = np.zeros_like(self.errors), np.zeros_like(self.errors)
@@ -72,23 +77,24 @@ class Side:
             batch = random.poisson(arrivals * (1 - error_rate) * share)
             asked += batch
             answered[:, lag:] += batch[:, : batch.shape[1] - lag]
-        totals = _running_totals(heavy)
 
-        def seconds(mean: float) -> Floats:
-            start = random.integers(0, POOL - answered)
-            return np.asarray((totals[start + answered] - totals[start]) * slowness * mean)
+        def size(heavy: bool) -> Floats:
+            """The sum of so many requests' sizes, each 1 on average."""
+            totals, start = _running_totals(heavy), random.integers(0, POOL - answered)
+            return np.asarray(totals[start + answered] - totals[start])
 
-        self.requests = answered + self.errors
-        self._columns = np.stack(
-            [
-                self.requests,
-                self.errors,
-                asked - answered,
-                answered,
-                *map(seconds, (LATENCY_SECONDS, FIRST_TOKEN_SECONDS)),
-            ],
-            axis=-1,
+        lengths = size(world.heavy_tails)
+        tokens = lengths * LATENCY_SECONDS / TOKEN_SECONDS * world.timed_tokens
+        # Each answer also has a pace of its own, as the batch around it changes. Long answers weigh most in the mean.
+        pace = random.lognormal(0, PACE_DEVIATION / np.maximum(answered, 1) ** (0.25 if world.heavy_tails else 0.5))
+        times = (
+            lengths * pace * LATENCY_SECONDS,
+            size(world.heavy_tails) * FIRST_TOKEN_SECONDS,
+            tokens * pace * TOKEN_SECONDS,
         )
+        self.requests = answered + self.errors
+        counts = [self.requests, self.errors, asked - answered, answered, tokens]
+        self._columns = np.stack([*counts, *(seconds * slowness for seconds in times)], axis=-1)
 
     def drop(self, looks: int) -> None:
         self.requests, self.errors = self.requests[:, looks:], self.errors[:, looks:]
@@ -96,9 +102,18 @@ class Side:
 
     def intervals(self, run: int) -> Iterator[Interval]:
         nothing = Interval()
-        for requests, errors, backlog, answered, latency, first_token in self._columns[run].tolist():
+        for requests, errors, backlog, answered, tokens, latency, first_token, token_time in self._columns[
+            run
+        ].tolist():
             if requests or backlog:
-                yield Interval(requests, errors, backlog, Timed(latency, answered), Timed(first_token, answered))
+                yield Interval(
+                    requests,
+                    errors,
+                    backlog,
+                    Timed(latency, answered),
+                    Timed(first_token, answered),
+                    Timed(token_time, tokens),
+                )
             else:
                 yield nothing
 
@@ -120,7 +135,7 @@ def region(random: np.random.Generator, world: World, rate: float, shares: Float
         replicas = np.maximum(np.ceil(share * REPLICAS), 1)
         serving = np.arange(REPLICAS)[:, None, None] < replicas
         slowness = slowdown * shared * (factors * serving).sum(axis=0) / replicas
-        side = Side(random, share * rate * SCRAPE_SECONDS, np.minimum(errors * shared, 1), slowness, world.heavy_tails)
+        side = Side(random, share * rate * SCRAPE_SECONDS, np.minimum(errors * shared, 1), slowness, world)
         side.drop(lead)
         sides.append(side)
     return sides[0], sides[1]

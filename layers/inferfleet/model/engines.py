@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-Framework = Literal["vllm", "sglang", "triton", "tgi", "ray-serve", "generic"]
+Framework = Literal["vllm", "sglang", "triton", "tgi", "tei", "ray-serve", "generic"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,13 @@ class Metrics:
     waiting: str
     latency: Duration
     first_token: Duration | None = None
+    per_token: tuple[Duration, ...] = ()
+    """The time between two tokens of an answer is the first of these that the release has."""
+    refused: Series | None = None
+    """Requests that were turned down as the caller's fault."""
+    accepted: Series | None = None
+    """Requests for text that got a 200. Those that are not among `finished` broke off, as a failed stream does."""
+    finished: Series | None = None
     kv_cache: tuple[str, ...] = ()
     """The share of the cache in use, from 0 to 1, is the first of these that the release has."""
     port: int | None = None
@@ -52,6 +59,9 @@ class Metrics:
 
 # Probes, scrapes and model listings are GETs; inference never is.
 _NOT_A_READ = r"(?!(GET|HEAD|OPTIONS)$).*"
+_GENERATING = r"/generate|/invocations|/v1/(chat/completions|completions|messages|responses)"
+_VLLM_FINISHED = Series("vllm:request_success_total", {"finished_reason": r"(?!(abort|error)$).*"})
+Release = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,12 @@ class Engine:
     health_path: str = "/health"
     launcher: tuple[str, ...] = ()
     """The command, for an image whose entrypoint does not start the server."""
+    program: tuple[str, ...] = ()
+    """What the official image's entrypoint runs."""
+    runs_arguments: str | None = None
+    """A pattern for images whose entrypoint runs the arguments as a command, which so have to start with `program`."""
+    by_position_after: Release | None = None
+    """Later releases take the model as their first argument, and may no longer know the flag."""
     flags: dict[str, str | None] = field(default_factory=dict)
     """These are always passed. None marks a flag that takes no value."""
     port_flags: tuple[str, ...] = ()
@@ -72,6 +88,9 @@ class Engine:
     """With one of these the user splits the GPUs, and we pass no tensor-parallel size."""
     ongoing_flags: tuple[str, ...] = ()
     queued_flags: tuple[str, ...] = ()
+    queued_flag_since: Release | None = None
+    usually_ongoing: int = 0
+    """If its limit on the queue counts running requests too: how many of those to allow for when nothing says."""
     gang_flags: dict[str, str] = field(default_factory=dict)
     """Every pod of a gang gets these, with `{size}` replaced by the gang's size."""
     worker_flags: tuple[str, ...] = ()
@@ -82,14 +101,20 @@ class Engine:
     loads_hub: bool = True
     name_flags: tuple[str, ...] = ()
     """These set what clients call the model, which would otherwise be its local path."""
+    several_names: bool = False
+    """It answers only to the names that it is given, and takes several. The others answer to any."""
+    name_env: str = "INFERFLEET_MODEL_NAME"
+    """This holds the name wherever no flag does."""
+    key_variables: tuple[str, ...] = ("API_KEY",)
+    """Where it reads its API key, unless it is given `--api-key`."""
     weight_files: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     port_env: str | None = None
     official: str | None = None
     """The repository whose tags are the engine's own releases."""
     drain_flags: tuple[str, ...] = ()
-    drain_flag_since: tuple[int, int] | None = None
-    """Older releases refuse the flag and abort requests on SIGTERM, so a hook waits for `busy` to reach 0."""
+    drain_flag_since: Release | None = None
+    """Older releases refuse the flag and cut requests short on SIGTERM, so a hook waits for `busy` to reach 0."""
     busy: tuple[str, ...] = ()
     needs_ampere: bool = False
     metrics: Metrics | None = None
@@ -152,6 +177,12 @@ ENGINES: dict[Framework, Engine] = {
             kv_cache=("sglang:token_usage",),
             latency=_histogram("sglang:e2e_request_latency_seconds"),
             first_token=_histogram("sglang:time_to_first_token_seconds"),
+            per_token=(_histogram("sglang:inter_token_latency_seconds"),),
+            refused=Series("sglang:http_responses_total", {"status_code": "4..", "method": _NOT_A_READ}),
+            accepted=Series(
+                "sglang:http_responses_total", {"status_code": "2..", "method": "POST", "endpoint": _GENERATING}
+            ),
+            finished=Series("sglang:num_requests_total"),
         ),
     ),
     "vllm": Engine(
@@ -163,7 +194,15 @@ ENGINES: dict[Framework, Engine] = {
         other_parallel_flags=("--pipeline-parallel-size", "-pp", "--data-parallel-size", "-dp"),
         s3_flags={"--load-format": "runai_streamer"},
         name_flags=("--served-model-name",),
+        several_names=True,
+        key_variables=("VLLM_API_KEY",),
+        program=("vllm", "serve"),
+        runs_arguments=r"vllm-neuron",
+        by_position_after=(0, 26),
         ongoing_flags=("--max-num-seqs",),
+        queued_flags=("--max-num-queued-reqs",),
+        queued_flag_since=(0, 29),
+        usually_ongoing=256,
         gang_flags={
             "--nnodes": "{size}",
             "--node-rank": "$(LWS_WORKER_INDEX)",
@@ -177,7 +216,7 @@ ENGINES: dict[Framework, Engine] = {
         busy=("vllm:num_requests_running", "vllm:num_requests_waiting"),
         metrics=Metrics(
             prefix="vllm:",
-            succeeded=(Series("vllm:request_success_total", {"finished_reason": r"(?!(abort|error)$).*"}),),
+            succeeded=(_VLLM_FINISHED,),
             failed=(
                 Series("vllm:request_success_total", {"finished_reason": "error"}),
                 Series(
@@ -190,6 +229,14 @@ ENGINES: dict[Framework, Engine] = {
             kv_cache=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
             latency=_histogram("vllm:e2e_request_latency_seconds"),
             first_token=_histogram("vllm:time_to_first_token_seconds"),
+            # The mean by request is not used, since it counts an answer of one token as taking no time.
+            per_token=(
+                _histogram("vllm:inter_token_latency_seconds"),
+                _histogram("vllm:time_per_output_token_seconds"),
+            ),
+            refused=Series("http_requests_total", {"status": "4..", "method": _NOT_A_READ}),
+            accepted=Series("http_requests_total", {"status": "2..", "method": "POST", "handler": _GENERATING}),
+            finished=_VLLM_FINISHED,
         ),
     ),
     "tgi": Engine(
@@ -199,6 +246,10 @@ ENGINES: dict[Framework, Engine] = {
         model_flags=("--model-id",),
         parallel_flags=("--num-shard",),
         ongoing_flags=("--max-concurrent-requests",),
+        official="huggingface/text-generation-inference",
+        drain_flags=("--graceful-termination-timeout", "-g"),
+        drain_flag_since=(3, 3),
+        busy=("tgi_batch_current_size", "tgi_queue_size"),
         metrics=Metrics(
             prefix="tgi_",
             succeeded=(Series("tgi_request_success"),),
@@ -206,14 +257,34 @@ ENGINES: dict[Framework, Engine] = {
             running="tgi_batch_current_size",
             waiting="tgi_queue_size",
             latency=_histogram("tgi_request_duration"),
+            per_token=(_histogram("tgi_request_mean_time_per_token_duration"),),
+            refused=Series("tgi_request_failure", {"err": "validation"}),
+            starts_empty=True,
+        ),
+    ),
+    "tei": Engine(
+        image=r"text-embeddings-inference|(^|[-/])tei($|[-/])",
+        port=80,
+        # Releases that lack the flag for the name pass over the variable.
+        name_env="SERVED_MODEL_NAME",
+        port_flags=("--port", "-p"),
+        model_flags=("--model-id",),
+        ongoing_flags=("--max-concurrent-requests",),
+        metrics=Metrics(
+            prefix="te_",
+            succeeded=(Series("te_request_success"),),
+            failed=(Series("te_request_failure", {"err": "inference|overloaded|missing_values"}),),
+            running=None,
+            waiting="te_queue_size",
+            latency=_histogram("te_request_duration"),
+            refused=Series("te_request_failure", {"err": "validation|tokenization|batch_size|model_type"}),
             starts_empty=True,
         ),
     ),
     "ray-serve": Engine(
         image=r"rayproject/|anyscale/ray|ray-serve|ray-llm",
         health_path="/-/healthz",
-        env={"RAY_SERVE_DEFAULT_HTTP_HOST": "0.0.0.0"},
-        port_env="RAY_SERVE_DEFAULT_HTTP_PORT",
+        env={"RAY_SERVE_DEFAULT_HTTP_HOST": "0.0.0.0", "RAY_SERVE_HTTP_KEEP_ALIVE_TIMEOUT_S": _KEEP_ALIVE},
     ),
     "generic": Engine(image=r"", port_env="PORT"),
 }
@@ -226,3 +297,8 @@ def metrics_port(framework: Framework, serving_port: int) -> int:
 
 def framework_of(repository: str) -> Framework:
     return next(name for name, engine in ENGINES.items() if re.search(engine.image, repository))
+
+
+def hides_failures(framework: Framework, image: str) -> bool:
+    """Triton counts a request as a success once it has handed it to its vLLM backend."""
+    return framework == "triton" and "vllm" in image

@@ -40,16 +40,25 @@ class Pod:
     failed: int = 0
     seconds: float = 0.0
     first_token_seconds: float = 0.0
+    image: str = "vllm/vllm-openai"
+    refusal_rate: float = 0.0
+    break_rate: float = 0.0
+    length: int = 0
+    """The tokens of each answer, over which `latency` is spread. With 0 they are not timed."""
+    refused: int = 0
+    broken: int = 0
+    tokens: int = 0
 
     def serve(self, requests: int, errors: int = 0, slowness: float = 1.0) -> None:
         self.failed += errors
         self.succeeded += requests - errors
         self.seconds += (requests - errors) * self.latency * slowness
+        self.tokens += (requests - errors) * self.length
         self.first_token_seconds += (requests - errors) * self.first_token * slowness
 
     def restart(self) -> None:
         self.restarts += 1
-        self.succeeded = self.failed = 0
+        self.succeeded = self.failed = self.refused = self.broken = self.tokens = 0
         self.seconds = self.first_token_seconds = 0.0
 
     def metrics(self) -> str:
@@ -57,11 +66,16 @@ class Pod:
             raise ApiError(self.answer, f"read /metrics of pod {self.name}", "no luck")
         if self.answer is not None:
             return self.answer
+        accepted = self.succeeded + self.broken
         return (
             f"vllm:num_requests_running {self.in_flight}\n"
             f'vllm:request_success_total{{finished_reason="stop"}} {self.succeeded}\n'
             f'vllm:request_success_total{{finished_reason="error"}} {self.failed}\n'
             f'http_requests_total{{handler="/v1/completions",method="POST",status="5xx"}} {self.failed}\n'
+            f'http_requests_total{{handler="/v1/completions",method="POST",status="4xx"}} {self.refused}\n'
+            f'http_requests_total{{handler="/v1/completions",method="POST",status="2xx"}} {accepted}\n'
+            f"vllm:inter_token_latency_seconds_sum {self.seconds if self.length else 0}\n"
+            f"vllm:inter_token_latency_seconds_count {self.tokens}\n"
             f"vllm:e2e_request_latency_seconds_sum {self.seconds}\n"
             f"vllm:e2e_request_latency_seconds_count {self.succeeded}\n"
             f"vllm:time_to_first_token_seconds_sum {self.first_token_seconds}\n"
@@ -73,6 +87,7 @@ class Pod:
         labels = {"app.kubernetes.io/instance": "chat"}
         return {
             "metadata": {"name": self.name, "uid": f"uid-{self.name}", "labels": labels} | self.metadata,
+            "spec": {"containers": [{"image": self.image}]},
             "status": {
                 "phase": "Running",
                 "conditions": [{"type": "Ready", "status": str(self.ready), "lastTransitionTime": since}],
@@ -126,7 +141,12 @@ class Fleet:
         share = self.analysis_run.weight / 100 if share is None else share
         for _ in range(requests):
             pod = self._random.choice(self.canary if self._random.random() < share else self.stable)
-            pod.serve(1, self._random.random() < pod.error_rate, self._random.uniform(0.7, 1.3))
+            if pod.refusal_rate and self._random.random() < pod.refusal_rate:
+                pod.refused += 1
+            elif pod.break_rate and self._random.random() < pod.break_rate:
+                pod.broken += 1
+            else:
+                pod.serve(1, self._random.random() < pod.error_rate, self._random.uniform(0.7, 1.3))
 
     def run(self, seconds: float, rate: float = 20, share: float | None = None) -> list[Verdict]:
         """The verdict of each look. The very first look is taken before any traffic."""

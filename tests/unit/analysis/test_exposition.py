@@ -1,4 +1,6 @@
-"""Each engine's metrics, as it writes them."""
+"""Each engine's metrics, as it writes them. `scrapes/` is from vLLM 0.26.0 and SGLang 0.5.19, less the buckets."""
+
+from pathlib import Path
 
 import pytest
 
@@ -51,26 +53,60 @@ tgi_request_failure{err="validation"} 30
 tgi_request_duration_sum 180
 tgi_request_duration_count 90
 """
+TEI = TGI.replace("tgi_", "te_")
+
+
+def recorded(scrape):
+    return counters_in((Path(__file__).with_name("scrapes") / f"{scrape}.txt").read_text(), scrape.partition("-")[0])
 
 
 @pytest.mark.parametrize(
     ("framework", "text", "counters"),
     [
-        ("vllm", VLLM, Counters(90, (4, 5), 5, Timed(180, 90), Timed(9.3, 93))),
-        ("sglang", SGLANG, Counters(90, (5,), 5, Timed(180, 90))),
-        ("sglang", "sglang:num_requests_total 12.0\n", Counters(12, (0,))),
-        ("triton", TRITON, Counters(90, (5,), 0, Timed(180, 90), Timed(9, 90))),
-        ("tgi", TGI, Counters(90, (5,), 0, Timed(180, 90))),
+        ("vllm", VLLM, (90, (4, 5), 5, Timed(180, 90), Timed(9.3, 93), 11)),
+        ("sglang", SGLANG, (90, (5,), 5, Timed(180, 90), Timed(), 0)),
+        ("sglang", "sglang:num_requests_total 12.0\n", (12, (0,), 0, Timed(), Timed(), 0)),
+        ("triton", TRITON, (90, (5,), 0, Timed(180, 90), Timed(9, 90), 0)),
+        ("tgi", TGI, (90, (5,), 0, Timed(180, 90), Timed(), 30)),
+        ("tei", TEI, (90, (5,), 0, Timed(180, 90), Timed(), 30)),
     ],
-    ids=["vllm", "sglang", "older sglang", "triton", "tgi"],
+    ids=["vllm", "sglang", "older sglang", "triton", "tgi", "tei"],
 )
 def test_only_inference_and_the_servers_own_failures_are_counted(framework, text, counters):
-    assert counters_in(text, framework) == counters
-    assert counters_in(text, "generic") == counters
+    found = counters_in(text, framework)
+    assert (*found[:5], found.refused) == counters
+    assert counters_in(text, "generic") == found
+
+
+@pytest.mark.parametrize(
+    ("scrape", "expected"),
+    [
+        ("vllm-2-two-ok", (2, 0, 0, 0, 0)),
+        ("vllm-3-after-4xx", (2, 0, 3, 0, 0)),
+        ("vllm-5-busy", (4, 0, 3, 0, 1)),
+        ("vllm-7-after-client-timeout", (12, 0, 3, 1, 0)),
+        ("vllm-8-after-stream-errors", (12, 0, 5, 3, 0)),
+        ("sglang-2-two-ok", (4, 0, 0, 0, 0)),
+        ("sglang-3-after-4xx", (5, 0, 2, 0, 0)),
+        ("sglang-5-busy", (7, 0, 2, 0, 0)),
+        ("sglang-6-after-burst", (13, 0, 2, 4, 0)),
+        ("sglang-9-after-nonstream-burst", (17, 6, 4, 6, 0)),
+    ],
+)
+def test_recorded_scrapes_give_what_had_happened(scrape, expected):
+    found = recorded(scrape)
+    assert (found.succeeded, max(found.failed), found.refused, found.unfinished, found.in_flight) == expected
+
+
+@pytest.mark.parametrize(
+    ("scrape", "timed"), [("vllm-2-two-ok", (6.454014, 12)), ("sglang-6-after-burst", (11.674621, 10))]
+)
+def test_recorded_scrapes_time_the_tokens(scrape, timed):
+    assert recorded(scrape).per_token == timed
 
 
 def test_silence_means_no_requests_only_for_an_engine_that_starts_silent():
-    assert counters_in("", "tgi") == Counters(0, (0,))
+    assert counters_in("", "tgi") == Counters(0, (0,), per_token=Timed(), refused=0, unfinished=0)
     assert counters_in('http_requests_total{status="2xx"} 3\n', "vllm") is None
 
 

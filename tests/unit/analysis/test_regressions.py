@@ -5,6 +5,8 @@ import zlib
 
 import pytest
 
+from inferfleet.decide.cluster.analysis.statistics import thresholds
+from inferfleet.model.api.analysis import Analysis
 from tests.unit.analysis.fleet import START, Fleet, Pod, outcomes
 
 
@@ -163,8 +165,9 @@ def test_the_budget_is_split_over_regions_and_tests():
     limits = {"max_error_rate": 0.5, "max_latency_ms": 9000, "max_first_token_ms": 9000, "false_alarm_rate": 0.05}
     evidence = Fleet(limits, regions=4, weight=50).run(30)[-1].evidence
     chances = [1 / value for name, value in evidence.items() if name.endswith("_threshold")]
-    assert len(chances) == 6
-    assert 4 * sum(chances) == pytest.approx(0.05)
+    every = [1 / value for value in thresholds(Analysis.model_validate(limits), 4).values()]
+    assert (len(chances), len(every)) == (6, 9)
+    assert 4 * sum(chances) < 4 * sum(every) == pytest.approx(0.05)
 
 
 def test_a_large_fleet_is_sampled_and_its_evidence_stays_small():
@@ -188,3 +191,31 @@ def test_overwhelming_evidence_is_still_storable():
     assert verdict.outcome == "failing"
     assert "null" not in json.dumps(json.loads(fleet.stored)["tests"])
     assert max(verdict.evidence.values()) < 1e38
+
+
+@pytest.mark.parametrize(
+    ("rate", "words"), [("refusal_rate", "refused with a 4xx"), ("break_rate", "broke off after a 200")]
+)
+@pytest.mark.parametrize(("canary", "stable", "fails"), [(0.9, 0, True), (0.3, 0.05, True), (0.3, 0.3, False)])
+def test_refusals_and_failed_streams_count_as_far_as_they_exceed_stables(rate, words, canary, stable, fails):
+    fleet = Fleet()
+    setattr(fleet.canary[0], rate, canary)
+    setattr(fleet.stable[0], rate, stable)
+    verdict = fleet.run(300)[-1]
+    assert (verdict.outcome == "failing", words in verdict.message) == (fails, fails)
+
+
+@pytest.mark.parametrize(("length", "latency", "outcome"), [(150, 3.0, "passing"), (25, 1.0, "failing")])
+def test_speed_is_judged_by_the_token_whatever_the_answers_length(length, latency, outcome):
+    fleet = Fleet()
+    fleet.stable[0].length = 50
+    fleet.canary[0].length, fleet.canary[0].latency = length, latency
+    assert fleet.run(600)[-1].outcome == outcome
+
+
+def test_an_engine_that_hides_its_failures_is_never_passing():
+    fleet = Fleet()
+    fleet.frameworks = dict.fromkeys(fleet.frameworks, "triton")
+    fleet.canary[0].image = "nvcr.io/nvidia/tritonserver:25.01-vllm-python-py3"
+    verdicts = fleet.run(60)
+    assert (outcomes(verdicts), "success before it has run" in verdicts[-1].message) == ({"no_metrics"}, True)

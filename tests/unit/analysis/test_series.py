@@ -20,7 +20,7 @@ def test_a_series_is_bounded_even_and_loses_no_request(looks):
     assert len({point.looks for point in series[:-1]}) <= 1
     assert series[-1].at == looks - 1
     assert [sum(column) for column in zip(*(point.canary for point in series), strict=True)] == [
-        looks * each for each in (3, 1, 0.5, 2, 0, 0)
+        looks * each for each in (3, 1, 0.5, 2, 0, 0, 0, 0, 0, 0)
     ]
     assert sum(point.stable.requests for point in series) == sum(range(looks))
 

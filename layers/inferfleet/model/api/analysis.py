@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from inferfleet.model.api.settings import Settings, Url
 from inferfleet.model.base import Real, Region, SetOrList, Unique, Whole, Word, Written, matching
 
+LATENCY_RATIO = 1.2
 PLACEHOLDERS = ("endpoint", "revision", "namespace", "region")
 _PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 
@@ -75,10 +76,24 @@ class Analysis(Written):
         1.5, ge=1, le=100, description="The canary's error rate may be this many times stable's, plus `error_margin`."
     )
     error_margin: Real = Field(0.005, ge=0, le=1, description="Added to the tolerated error rate; 0.005 is 0.5%.")
-    latency_ratio: Real = Field(
-        1.2, ge=1, le=100, description="The canary's mean latency may be this many times stable's, plus the margin."
+    refusal_margin: Real = Field(
+        0.02, ge=0, le=1, description="In place of `error_margin` for 4xx, and for answers that break off after a 200."
     )
+    per_token_ratio: Real | None = Field(
+        None,
+        ge=1,
+        le=100,
+        description="The canary's time per output token may be this many times stable's, plus the margin. "
+        f"Unset: `latency_ratio`, or {LATENCY_RATIO}.",
+    )
+    per_token_margin_ms: Real = Field(1, ge=0, le=3_600_000, description="Added to the tolerated time per token.")
     first_token_ratio: Real = Field(1.3, ge=1, le=100, description="The same, for the mean time to first token.")
+    latency_ratio: Real | None = Field(
+        None,
+        ge=1,
+        le=100,
+        description=f"The same, for the whole of a request. Unset, {LATENCY_RATIO} applies where no tokens are timed.",
+    )
     latency_margin_ms: Real = Field(
         10, ge=0, le=3_600_000, description="Added to the tolerated latency and time to first token."
     )
@@ -112,6 +127,11 @@ class Analysis(Written):
         "one of `allowed_alarm_prefixes`, and may hold a query's placeholders.",
     )
 
+    @property
+    def tolerated_slowdown(self) -> float:
+        """Whoever tolerates a slower answer tolerates slower tokens."""
+        return self.per_token_ratio or self.latency_ratio or LATENCY_RATIO
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len({query.name for query in self.prometheus}) < len(self.prometheus):
@@ -142,6 +162,9 @@ _NEED_ENGINE_METRICS = (
     "false_alarm_rate",
     "error_ratio",
     "error_margin",
+    "refusal_margin",
+    "per_token_ratio",
+    "per_token_margin_ms",
     "latency_ratio",
     "first_token_ratio",
     "latency_margin_ms",

@@ -20,6 +20,8 @@ class AnalysisRun(Stored):
     regions: int
     """How many regions share the rollout's error budget."""
     analysis: Analysis
+    checked: bool = False
+    """The canary's pods have answered checks, and those requests are no part of the run."""
 
 
 class Verdict(Stored):

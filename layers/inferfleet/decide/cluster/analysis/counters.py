@@ -20,6 +20,11 @@ class Counters(NamedTuple):
     in_flight: float = 0.0
     latency: Timed = Timed()
     first_token: Timed = Timed()
+    per_token: Timed | None = None
+    """This and those below are None in the evidence of a release that did not read them."""
+    refused: float | None = None
+    unfinished: float | None = None
+    """Requests that got a 200, less those that the engine finished. Several answers to one request lower this."""
 
 
 def counters_in(text: str, framework: Framework) -> Counters | None:
@@ -31,10 +36,11 @@ def counters_in(text: str, framework: Framework) -> Counters | None:
 
 
 def _read(text: str, metrics: Metrics) -> Counters:
-    durations = [duration for duration in (metrics.latency, metrics.first_token) if duration]
+    durations = [duration for duration in (metrics.latency, metrics.first_token, *metrics.per_token) if duration]
     in_flight = [Series(name) for name in (metrics.running, metrics.waiting) if name]
+    optional = filter(None, (metrics.refused, metrics.accepted, metrics.finished))
     names = (
-        *(series.name for series in (*metrics.succeeded, *metrics.failed, *in_flight)),
+        *(series.name for series in (*metrics.succeeded, *metrics.failed, *in_flight, *optional)),
         *(name for duration in durations for name in (duration.total, duration.count)),
     )
     samples = samples_in(text, names)
@@ -61,4 +67,7 @@ def _read(text: str, metrics: Metrics) -> Counters:
         in_flight=sum(total(series) for series in in_flight),
         latency=timed(metrics.latency),
         first_token=timed(metrics.first_token),
+        per_token=timed(next((one for one in metrics.per_token if samples[one.total]), None)),
+        refused=total(metrics.refused) if metrics.refused else 0.0,
+        unfinished=total(metrics.accepted) - total(metrics.finished) if metrics.accepted and metrics.finished else 0.0,
     )

@@ -54,7 +54,7 @@ def judge(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
         judgement = Judgement("idle", "the canary is not being sent traffic yet")
     elif missing := assessment.lapse or _missing(run, look, canary, stable) or _unserved(run, flow, now, patience):
         judgement = Judgement("no_data", missing)
-    elif not canary.meter.has_metrics:
+    elif not canary.meter.has_metrics or look.canary.hides_failures:
         judgement = _without_metrics(run, look)
     elif before.looked_at is None:
         judgement = Judgement("passing", "no regression found so far", "undecided")
@@ -102,13 +102,14 @@ def _read(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
     if not run.analysis.engine_metrics:
         return canary, stable
     warmup = run.analysis.warmup_requests
-    canary = meter.read(before.canary, look.canary, look.scrapes, before.started_at - NEW_POD * scrape_seconds, warmup)
+    started = before.started_at - (0 if run.checked else NEW_POD * scrape_seconds)
+    canary = meter.read(before.canary, look.canary, look.scrapes, started, warmup)
     if look.stable:
         new_since = math.inf if before.looked_at is None else before.looked_at
         stable = meter.read(before.stable, look.stable, look.scrapes, new_since, warmup)
     if before.looked_at is None:
         # Stable has no interval until the second look, so a new pod's first requests are kept back until then.
-        new = {pod.key for pod in look.canary.ready if pod.ready_since >= before.started_at - NEW_POD * scrape_seconds}
+        new = {pod.key for pod in look.canary.ready if pod.ready_since >= started}
         marks = {key: mark for key, mark in canary.meter.marks.items() if key not in new}
         canary = Reading(canary.meter._replace(marks=marks), unreadable=canary.unreadable)
     elif canary.unreadable and not canary.coverage and before.stable.marks:
@@ -140,6 +141,7 @@ def _unserved(run: AnalysisRun, flow: traffic.Traffic, now: float, patience: flo
 
 def _without_metrics(run: AnalysisRun, look: Look) -> Judgement:
     why = "the engine has no metrics that inferfleet knows" if run.analysis.engine_metrics else "engine_metrics is off"
+    why = "the engine counts a request as a success before it has run" if look.canary.hides_failures else why
     if look.signals:
         return Judgement("passing", f"the queries and alarms are within bounds; {why}", "good")
     return Judgement("no_metrics", f"{why}, so the canary is judged by its health alone", "good")

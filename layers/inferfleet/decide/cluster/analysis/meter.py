@@ -1,7 +1,7 @@
 """From each pod's running counters to what one arm did since the last look."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inferfleet.decide.cluster.analysis.counters import Counters, Timed
 from inferfleet.decide.cluster.analysis.pods import Arm, Pod
@@ -25,11 +25,23 @@ class Interval(NamedTuple):
     """How much the number of requests in flight grew."""
     latency: Timed = Timed()
     first_token: Timed = Timed()
+    per_token: Timed = Timed()
+    refused: float = 0.0
+    """This and `dropped` are not among `requests`."""
+    dropped: float = 0.0
+    """Requests that got a 200 and no whole answer: streams that failed, and callers that hung up."""
+
+    @property
+    def ended(self) -> float:
+        return self.requests + self.refused + self.dropped
 
 
 class Mark(NamedTuple):
     restarts: int
     counters: Counters
+    most_in_flight: float = 0.0
+    dropped: float = 0.0
+    """It never falls. Only its growth means something."""
 
 
 class Meter(NamedTuple):
@@ -67,14 +79,15 @@ def read(meter: Meter, arm: Arm, scrapes: Mapping[str, Counters | Unread], new_s
             if mark:
                 marks[pod.key] = mark
             continue
-        marks[pod.key] = Mark(pod.restarts, now)
         in_flight += now.in_flight
-        if mark and mark.restarts == pod.restarts and _continues(mark.counters, now):
-            intervals.append(_between(mark.counters, now, warmup))
-            continue
-        unbroken = False
-        if mark or pod.ready_since >= new_since:
-            intervals.append(_between(Counters(0.0, (0.0,) * len(now.failed)), now, warmup))
+        continues = mark is not None and mark.restarts == pod.restarts and _continues(mark.counters, now)
+        unbroken &= continues
+        if (mark and not continues) or (mark is None and pod.ready_since >= new_since):
+            mark = Mark(
+                pod.restarts, Counters(0.0, (0.0,) * len(now.failed), per_token=Timed(), refused=0, unfinished=0)
+            )
+        marks[pod.key] = _marked(mark, pod.restarts, now)
+        intervals += [_between(mark, marks[pod.key], warmup)] if mark else []
     # A pod that is unready for a while would otherwise come back looking new, and be counted twice.
     unready = [pod.key for pod in arm.staying if not pod.ready and pod.key in meter.marks]
     marks |= {key: meter.marks[key] for key in unready[:SAMPLED_PODS]}
@@ -102,30 +115,40 @@ def _continues(old: Counters, new: Counters) -> bool:
     return len(old.failed) == len(new.failed) and all(a <= b for a, b in zip(rising(old), rising(new), strict=True))
 
 
-def _between(old: Counters, new: Counters, warmup: int) -> Interval:
-    def timed(before: Timed, after: Timed) -> Timed:
-        if old.succeeded < warmup:
-            return Timed()
-        return Timed(after.seconds - before.seconds, after.requests - before.requests)
+def _marked(before: Mark | None, restarts: int, now: Counters) -> Mark:
+    """Some releases count a stream's 200 as it begins, so a rise in what is in flight is not taken for a drop.
 
-    errors = max(after - before for before, after in zip(old.failed, new.failed, strict=True))
+    The two counters and the gauge are not updated together, so a drop also has to last for two looks.
+    """
+    if before is None or before.counters.unfinished is None or now.unfinished is None:
+        return Mark(restarts, now, now.in_flight, (now.unfinished or 0) - now.in_flight)
+    most = max(before.most_in_flight, now.in_flight)
+    return Mark(restarts, now, most, max(before.dropped, min(before.counters.unfinished, now.unfinished) - most))
+
+
+def _between(before: Mark, after: Mark, warmup: int) -> Interval:
+    old, new = before.counters, after.counters
+
+    def timed(earlier: Timed | None, later: Timed | None) -> Timed:
+        if old.succeeded < warmup or earlier is None or later is None:
+            return Timed()
+        return Timed(later.seconds - earlier.seconds, later.requests - earlier.requests)
+
+    errors = max(later - earlier for earlier, later in zip(old.failed, new.failed, strict=True))
     return Interval(
         requests=new.succeeded - old.succeeded + errors,
         errors=errors,
         backlog=new.in_flight - old.in_flight,
         latency=timed(old.latency, new.latency),
         first_token=timed(old.first_token, new.first_token),
+        per_token=timed(old.per_token, new.per_token),
+        refused=0 if old.refused is None else max((new.refused or 0) - old.refused, 0),
+        dropped=0 if old.unfinished is None else after.dropped - before.dropped,
     )
 
 
 def _sum(intervals: list[Interval]) -> Interval:
-    def timed(parts: list[Timed]) -> Timed:
-        return Timed(sum(part.seconds for part in parts), sum(part.requests for part in parts))
+    def total(parts: tuple[Any, ...]) -> Any:
+        return Timed(*map(sum, zip(*parts, strict=True))) if isinstance(parts[0], Timed) else sum(parts)
 
-    return Interval(
-        requests=sum(interval.requests for interval in intervals),
-        errors=sum(interval.errors for interval in intervals),
-        backlog=sum(interval.backlog for interval in intervals),
-        latency=timed([interval.latency for interval in intervals]),
-        first_token=timed([interval.first_token for interval in intervals]),
-    )
+    return Interval(*map(total, zip(*intervals, strict=True)))

@@ -3,13 +3,21 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from inferfleet.decide.cluster.live import condition, containers_of, has_condition, has_ended, is_ready, is_terminating
+from inferfleet.decide.cluster.live import (
+    condition,
+    containers_of,
+    has_condition,
+    has_ended,
+    is_ready,
+    is_terminating,
+    timestamp,
+)
+from inferfleet.decide.render.pod_policy import values_at
 from inferfleet.model.base import Json
-from inferfleet.model.engines import Framework
+from inferfleet.model.engines import Framework, hides_failures
 
 
 class Pod(NamedTuple):
@@ -42,6 +50,11 @@ class Arm:
         return [pod for pod in self.staying if pod.ready]
 
     @property
+    def hides_failures(self) -> bool:
+        images = (image for pod in self.pods[:1] for image in values_at(pod, "spec.containers.*.image"))
+        return any(hides_failures(self.framework, image) for image in images)
+
+    @property
     def endpoint(self) -> str:
         return str(self.pods[0]["metadata"]["labels"]["app.kubernetes.io/instance"])
 
@@ -59,7 +72,7 @@ def _pod(pod: Json) -> Pod:
         key=hashlib.blake2s(metadata.get("uid", metadata["name"]).encode(), digest_size=5).hexdigest(),
         name=metadata["name"],
         ready=ready,
-        ready_since=datetime.fromisoformat(since).timestamp() if since else 0.0,
+        ready_since=timestamp(since) if since else 0.0,
         probe_failing=not ready and any(not container.get("ready") for container in containers),
         restarts=sum(container.get("restartCount", 0) for container in containers_of(pod)),
     )

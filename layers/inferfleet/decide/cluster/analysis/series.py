@@ -17,6 +17,10 @@ class Tally(NamedTuple):
     latency_requests: float = 0.0
     first_token_seconds: float = 0.0
     first_token_requests: float = 0.0
+    token_seconds: float = 0.0
+    tokens: float = 0.0
+    refused: float = 0.0
+    dropped: float = 0.0
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*(round(ours + theirs, 4) for ours, theirs in zip(self, other, strict=True)))
@@ -36,7 +40,17 @@ class Point(NamedTuple):
 
 
 def _tally(interval: Interval) -> Tally:
-    return Tally().plus(Tally(interval.requests, interval.errors, *interval.latency, *interval.first_token))
+    return Tally().plus(
+        Tally(
+            interval.requests,
+            interval.errors,
+            *interval.latency,
+            *interval.first_token,
+            *interval.per_token,
+            interval.refused,
+            interval.dropped,
+        )
+    )
 
 
 def extend(

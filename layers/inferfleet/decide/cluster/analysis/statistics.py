@@ -5,7 +5,7 @@ from typing import NamedTuple
 from inferfleet.decide.cluster.analysis.betting import Bet, on_error_rate, on_error_split, on_timing, play
 from inferfleet.decide.cluster.analysis.counters import Timed
 from inferfleet.decide.cluster.analysis.meter import Interval
-from inferfleet.model.api.analysis import Analysis
+from inferfleet.model.api.analysis import LATENCY_RATIO, Analysis
 
 # Queues make neighbouring requests slow together, so timings are judged in blocks at least this large.
 BLOCK_LOOKS = 3
@@ -33,6 +33,16 @@ class Timing(NamedTuple):
     stable_recent: float = 0.0
 
 
+class Proportion(NamedTuple):
+    """How many of each arm's requests ended in one way, for which the callers may be to blame."""
+
+    bet: Bet = Bet()
+    counted: float = 0.0
+    requests: float = 0.0
+    stable_counted: float = 0.0
+    stable_requests: float = 0.0
+
+
 class Tests(NamedTuple):
     requests: float = 0.0
     errors: float = 0.0
@@ -44,19 +54,30 @@ class Tests(NamedTuple):
     first_token: Timing = Timing()
     latency_limit: Timing = Timing()
     first_token_limit: Timing = Timing()
+    per_token: Timing = Timing()
+    refused: Proportion = Proportion()
+    dropped: Proportion = Proportion()
 
     def e_value(self, test: str) -> float:
-        state: Bet | Timing = getattr(self, test)
+        state: Bet | Timing | Proportion = getattr(self, test)
         return (state if isinstance(state, Bet) else state.bet).e_value
 
 
 def thresholds(analysis: Analysis, regions: int) -> dict[str, float]:
     """The e-value at which each test in use fails the canary."""
-    shares = {"error_split": 2, "error_limit": 1, "latency": 1, "first_token": 1}
+    shares: dict[str, float] = {
+        "error_split": 4,
+        "error_limit": 1,
+        "refused": 0.5,
+        "dropped": 0.5,
+        "latency": 1.5,
+        "per_token": 1.5,
+        "first_token": 1,
+    }
     if analysis.max_latency_ms:
-        shares["latency_limit"] = 1
+        shares["latency_limit"] = 2
     if analysis.max_first_token_ms:
-        shares["first_token_limit"] = 1
+        shares["first_token_limit"] = 2
     whole = sum(shares.values()) * max(regions, 1) / analysis.false_alarm_rate
     return {test: whole / share for test, share in shares.items()}
 
@@ -78,7 +99,8 @@ def error_limit(tests: Tests, analysis: Analysis) -> float:
 
 def weigh(tests: Tests, canary: Interval, stable: Interval, analysis: Analysis) -> Tests:
     """Adds one interval, in which both arms were watched over the same time."""
-    requests, errors, stable_requests, stable_errors, split, limit, latency, first_token, slowest, slowest_first = tests
+    requests, errors, stable_requests, stable_errors, split, limit, latency, first_token = tests[:8]
+    slowest, slowest_first, per_token, refused, dropped = tests[8:]
     if canary.requests:
         # Errors return at once and answers take long, so when traffic arrives the finished requests are mostly errors.
         exposed = canary.requests + max(canary.backlog, 0.0)
@@ -89,8 +111,20 @@ def weigh(tests: Tests, canary: Interval, stable: Interval, analysis: Analysis) 
             limit = play(limit, on_error_rate(exposed, canary.errors, error_limit(tests, analysis)))
     if stable.requests or stable.first_token.requests:
         margin = analysis.latency_margin_ms / 1000
-        latency = _compare(latency, canary.latency, stable.latency, analysis.latency_ratio, margin)
+        per_token = _compare(
+            per_token,
+            canary.per_token,
+            stable.per_token,
+            analysis.tolerated_slowdown,
+            analysis.per_token_margin_ms / 1000,
+        )
+        # The whole of an answer takes longer if it is longer, so it counts only where tokens are not timed.
+        if analysis.latency_ratio or not (canary.per_token.requests or stable.per_token.requests):
+            latency = _compare(latency, canary.latency, stable.latency, analysis.latency_ratio or LATENCY_RATIO, margin)
         first_token = _compare(first_token, canary.first_token, stable.first_token, analysis.first_token_ratio, margin)
+    if canary.ended and stable.ended:
+        refused = _proportion(refused, canary.refused, stable.refused, canary, stable, analysis)
+        dropped = _proportion(dropped, canary.dropped, stable.dropped, canary, stable, analysis)
     if analysis.max_latency_ms:
         slowest = _limit(slowest, canary.latency, analysis.max_latency_ms / 1000)
     if analysis.max_first_token_ms:
@@ -106,6 +140,24 @@ def weigh(tests: Tests, canary: Interval, stable: Interval, analysis: Analysis) 
         first_token,
         slowest,
         slowest_first,
+        per_token,
+        refused,
+        dropped,
+    )
+
+
+def _proportion(
+    before: Proportion, ours: float, theirs: float, canary: Interval, stable: Interval, analysis: Analysis
+) -> Proportion:
+    bet, counted, requests, stable_counted, stable_requests = before
+    # The bets begin after the first such request, which most runs never have.
+    if counted or stable_counted:
+        exposed = canary.ended + max(canary.backlog, 0.0)
+        bet = play(
+            bet, on_error_split(exposed, ours, stable.ended, theirs, analysis.error_ratio, analysis.refusal_margin)
+        )
+    return Proportion(
+        bet, counted + ours, requests + canary.ended, stable_counted + theirs, stable_requests + stable.ended
     )
 
 
