@@ -5,7 +5,5 @@ spec:
   image: 111122223333.dkr.ecr.us-east-1.amazonaws.com/summarize:1.4.0
   framework: ray-serve
   command: [serve, run, "summarize:app"]
-  # A route of the application's. Ray's own health path passes before the model has loaded.
-  health_check_path: /ready
   resources:
     requests: {cpu: 3, memory: 12Gi}

@@ -25,6 +25,7 @@ class OperateEvent(BaseModel):
     doctor: list[str] | None = None
     cluster_settings: bool = False
     check_drift: bool = False
+    check: str | None = None
     prune: str | None = None
     region: str = ""
     id: str = ""
@@ -52,6 +53,8 @@ def handler(event: Json, context: LambdaContext) -> Json:
             return control().settings.model_dump(mode="json", include={"clusters"}, exclude_unset=True)
         case OperateEvent(check_drift=True):
             return operate.check_drift(control())
+        case OperateEvent(check=str(name)):
+            return operate.check_pods(control(), name, asked.regions, asked.id)
         case OperateEvent(prune=str(name)):
             return operate.prune(control(), name, Pruned(asked.regions, asked.rowless))
     raise ValueError("an unknown request; is the CLI newer than the installation?")

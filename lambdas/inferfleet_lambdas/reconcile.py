@@ -1,14 +1,15 @@
-"""Endpoints' assignments changed in this cluster, or an operator wants a sweep, a dry run or a Job on the cache."""
+"""Endpoints' assignments changed in this cluster, or an operator wants a sweep, a dry run or a Job."""
 
 from aws_lambda_powertools.utilities.data_classes import SQSEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from inferfleet.adapters.log import log_error
 from inferfleet.flows.cluster.cache_job import run_cache_jobs
+from inferfleet.flows.cluster.check_jobs import run_check_requests
 from inferfleet.flows.cluster.reconcile import reconcile
 from inferfleet.flows.cluster.requests import answer_requests
 from inferfleet.model.base import Json
-from inferfleet.model.state.requests import CACHE_JOB_PREFIX, REQUEST_PREFIX, SWEEP
+from inferfleet.model.state.requests import CACHE_JOB_PREFIX, CHECK_PREFIX, REQUEST_PREFIX, SWEEP
 from inferfleet_lambdas.cluster import cluster_context
 
 RETRY_SECONDS = 5
@@ -25,9 +26,11 @@ def handler(event: Json, context: LambdaContext) -> Json:
         if SWEEP in names:
             cluster.wake_survey([SWEEP])
         again = reconcile(
-            cluster, {name for name in names if not name.startswith((SWEEP, REQUEST_PREFIX, CACHE_JOB_PREFIX))}
+            cluster,
+            {name for name in names if not name.startswith((SWEEP, REQUEST_PREFIX, CACHE_JOB_PREFIX, CHECK_PREFIX))},
         )
         run_cache_jobs(cluster, after(CACHE_JOB_PREFIX))
+        run_check_requests(cluster, after(CHECK_PREFIX))
         answer_requests(cluster, after(REQUEST_PREFIX), "reconcile")
     except Exception as error:
         log_error("could not reach the state table", error)

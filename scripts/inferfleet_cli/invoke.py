@@ -24,11 +24,14 @@ def _body(context: click.Context, option: click.Parameter, data: str | None) -> 
 @click.command()
 @click.argument("name")
 @click.argument("words", metavar="[PROMPT]", required=False)
-@click.option("-p", "--prompt", help="The same as PROMPT: ask for a completion, and print its text.")
+@click.option("-p", "--prompt", help="The same as PROMPT: print the model's answer to it.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="For a prompt. By default 64.")
 @click.option("--model", help="For a prompt: the served model's name, if the engine wants it.")
 @click.option("--stream", is_flag=True, help="For a prompt: print the text as it is generated.")
-@click.option("--path", help="The path on the model server. By default /v1/completions.")
+@click.option(
+    "--path",
+    help="The path on the model server. By default /v1/completions; for a prompt, the chat route if the model has one.",
+)
 @click.option("-d", "--data", callback=_body, help="A body to send as it is: text, @FILE, or @- for standard input.")
 @click.option("-X", "--method", help="By default POST with a body, and GET without.")
 @click.option("-H", "--header", "headers", multiple=True, callback=_headers, help="A header, as 'Name: value'.")
@@ -70,13 +73,14 @@ def invoke(
     prompt = prompt if words is None else words
     if prompt is None and (max_tokens or model or stream):
         raise click.UsageError("--max-tokens, --model and --stream go with a prompt; with --data, put them in the body")
-    body = (
-        data
-        if prompt is None
-        else inference.completion(prompt, max_tokens=max_tokens or 64, stream=stream, model=model)
-    )
     url = url or inference.endpoint_url(connect(), name, where)
-    answer = inference.send(url, path or inference.COMPLETIONS, body, method=method, headers=headers, timeout=timeout)
+    if prompt is None:
+        answer = inference.send(
+            url, path or inference.COMPLETIONS, data, method=method, headers=headers, timeout=timeout
+        )
+    else:
+        body = inference.completion(prompt, max_tokens=max_tokens or 64, stream=stream, model=model)
+        answer = inference.ask(url, body, path, method=method, headers=headers, timeout=timeout)
     if output != "text":
         if answer.is_stream:
             show.emit_each(output, answer.objects(), str, endless=True)

@@ -9,6 +9,7 @@ import click
 from inferfleet_cli import (
     capacity,
     changes,
+    checks,
     cluster,
     completion,
     dashboard,
@@ -29,7 +30,7 @@ def cli() -> None:
 
 
 for module in (
-    *(onboarding, endpoints, changes, describe, invoke, rollouts, operations),
+    *(onboarding, endpoints, changes, describe, invoke, checks, rollouts, operations),
     *(capacity, weights, dashboard, cluster, sandbox, completion),
 ):
     for command in module.COMMANDS:

@@ -87,13 +87,24 @@ for _action, _text in _ORDERS.items():
 @options.output
 @options.connected
 def history(connect: Connect, name: str, output: str) -> None:
-    """List the last 20 revisions. `-o json` has the verdicts' evidence too."""
+    """List the last 20 revisions. `-o json` has the checks' messages and the analysis' evidence too."""
     from inferfleet.client import rollouts
     from inferfleet_cli import show
 
     entries = rollouts.history(connect(), name)
-    head = ("REVISION", "AT", "BY", "IMAGE", "OUTCOME", "WHY")
-    rows = [(one.revision, one.at[:19], one.by or "-", one.image, one.outcome, one.message) for one in entries]
+    head = ("REVISION", "AT", "BY", "IMAGE", "OUTCOME", "CHECKS", "WHY")
+    rows = [
+        (
+            one.revision,
+            one.at[:19],
+            one.by or "-",
+            one.image,
+            one.outcome,
+            ",".join(sorted({checks.outcome for checks in one.checks.values()})) or "-",
+            one.message,
+        )
+        for one in entries
+    ]
     show.emit(output, [entry.model_dump(mode="json") for entry in entries], lambda: show.table(head, rows))
 
 

@@ -14,7 +14,7 @@ from inferfleet.client.documents import plain, to_json, to_yaml
 from inferfleet.model.base import Json, as_map
 
 _COLOURS = {
-    **dict.fromkeys(("HEALTHY", "running", "completed"), "green"),
+    **dict.fromkeys(("HEALTHY", "running", "completed", "passed"), "green"),
     **dict.fromkeys(("DEPLOY_FAILED", "UNHEALTHY", "error", "failed"), "red"),
 }
 
@@ -111,7 +111,12 @@ def endpoint(item: Json) -> str:
         for region, one in regions_of(item).items()
     ]
     head = ("REGION", "STATE", "READY", "REVISION", "CANARY", "URL OR ERROR")
-    return "\n".join([headline(item), *([table(head, rows)] if rows else [])])
+    checked = {region: checks for region, one in regions_of(item).items() if (checks := as_map(one.get("checks")))}
+    notes = [
+        safe(f"checks of {one.get('revision')} in {region}: {one.get('message') or one.get('outcome')}")
+        for region, one in checked.items()
+    ]
+    return "\n".join([headline(item), *([table(head, rows)] if rows else []), *notes])
 
 
 @contextmanager

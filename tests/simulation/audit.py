@@ -8,6 +8,7 @@ from tests.simulation import intent
 from tests.simulation.cluster import WORKLOADS, Loss, Write, image_of
 from tests.simulation.dynamodb import plain
 from tests.simulation.endpoint import UserWrite
+from tests.simulation.jobs import Checked
 from tests.simulation.kubernetes import INSTANCE, REVISION, label
 from tests.simulation.proofs import Proofs
 from tests.simulation.world import SWEEP_SECONDS, Event, ItemWrite, TableLoss
@@ -40,6 +41,8 @@ class RegionPast:
     images: dict = field(default_factory=dict)
     routed_at: dict = field(default_factory=dict)
     """By revision, when it last had a share of the traffic."""
+    checked: set = field(default_factory=set)
+    """The revisions of which a pod has passed a check's Job."""
     uncompared: set = field(default_factory=set)
     """The revisions that were asked for while nothing served, so that analysis had no baseline."""
     alone_at: dict = field(default_factory=dict)
@@ -161,6 +164,8 @@ class Audit:
                 past = self.pasts[leader.endpoint]
                 past.regions[region].harmed.append(leader.revision)
                 past.undisturbed = False
+            case Checked(region, pod):
+                self.pasts[pod.endpoint].regions[region].checked.add(pod.revision)
             case TableLoss():
                 self.recovering, self.lost_at = True, self.world.now
                 for past in self.pasts.values():
@@ -209,7 +214,8 @@ class Audit:
         asked = {revision for revision, count in here.replicas.items() if count}
         ready = {pod.revision for pod in pods if pod.serves}
         here.uncompared = here.uncompared & (asked | ready) if ready else asked
-        if len(ready) == 1 and asked - ready:
+        # A gang that cannot be placed gives its pods back, and is not asked for until it is tried again.
+        if len(ready) == 1 and (asked - ready or (here.crowded and ready <= here.alone_at.keys())):
             here.alone_at[ready.pop()] = self.world.now
 
     def _catch_up(self):

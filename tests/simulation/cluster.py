@@ -1,13 +1,14 @@
 """A model of one Kubernetes cluster: its API server, controllers, scheduler, kubelets and gateway.
 
 An image's name decides what it does. One with "crash" exits as it starts, one with "refused" is turned away by an
-admission webhook, and one with "bad" starts well and fails its canary analysis.
+admission webhook, one with "garbled" fails its checks, and one with "bad" passes them and fails its canary analysis.
 """
 
 import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from tests.simulation.jobs import CHECK, Jobs
 from tests.simulation.kubernetes import (
     GPU,
     INSTALLATION,
@@ -21,9 +22,11 @@ from tests.simulation.kubernetes import (
     matches,
     parse_selector,
     terms_of,
+    timestamp,
 )
 
 WORKLOADS = ("Deployment", "LeaderWorkerSet")
+CLOSED = "/.withheld"
 REQUESTS_PER_REPLICA = 16
 EVICTION_RETRY_SECONDS = 20
 _KEPT_LONGEST = {"ready": 0, "loading": 1, "sick": 1, "crashed": 2, "pending": 3}
@@ -58,6 +61,10 @@ def templates_of(workload):
     return [group["leaderTemplate"], *[group["workerTemplate"]] * (group["size"] - 1)]
 
 
+def path_of(route):
+    return route["spec"]["rules"][0]["matches"][0]["path"]["value"]
+
+
 def image_of(workload):
     return templates_of(workload)[0]["spec"]["containers"][0]["image"]
 
@@ -67,7 +74,7 @@ class Cluster:
         self.world, self.region, self.alb = world, region, alb
         self.up, self.price, self.load_seconds, self.stop_seconds = True, 1.0, 10, 5
         self.down_at = 0
-        self.nodes, self.pods, self.objects = [], [], defaultdict(dict)
+        self.nodes, self.pods, self.objects, self.jobs = [], [], defaultdict(dict), Jobs(self)
         self.broken = set()
         """More images that crash here."""
         self.demand = {}
@@ -114,6 +121,21 @@ class Cluster:
                 shares[revision] = max(shares.get(revision, 0), 100 * backend["weight"] / total)
         return shares
 
+    def reached(self, endpoint):
+        """The ready replicas that a caller's request may reach, by the endpoint's path or its Service."""
+        is_open = any(not path_of(route).endswith(CLOSED) for route in self.owned(endpoint, "HTTPRoute"))
+        routed = {revision for revision, share in self.shares(endpoint).items() if share and is_open}
+        fronts = [one for one in self.owned(endpoint, "Service") if one["metadata"]["name"] == endpoint]
+        return [
+            pod
+            for pod in self.serving(endpoint)
+            if pod.revision in routed
+            or any(
+                one["metadata"]["namespace"] == pod.namespace and one["spec"]["selector"].items() <= pod.labels.items()
+                for one in fronts
+            )
+        ]
+
     # What a test does.
 
     def add_nodes(self, count, capacity_type="on-demand", gpus=1):
@@ -128,6 +150,12 @@ class Cluster:
 
     def kill(self, pod):
         self._stop(pod, "fault")
+        self._wake()
+
+    def remove(self, kind, live):
+        """Someone else deletes an object."""
+        self.objects[kind, live["metadata"]["namespace"]].pop(live["metadata"]["name"], None)
+        self.changed.add(label(live, INSTANCE))
         self._wake()
 
     def sicken(self, pod):
@@ -150,7 +178,7 @@ class Cluster:
         self._wake()
 
     def heal(self):
-        self.up, self.broken = True, set()
+        self.up, self.broken, self.jobs.obstacle = True, set(), None
         for node in self.nodes:
             node.cordoned_at, node.draining = None, False
         for pod in self.pods:
@@ -196,6 +224,7 @@ class Cluster:
             found = [node.json() for node in self.nodes]
         elif kind in ("Pod", "PodMetrics"):
             found = [pod.json() for pod in self.pods if namespace in ("", pod.namespace)]
+            found += [pod.json() for pod in self.jobs.pods.values() if CHECK in labels]
         else:
             found = self.objects[kind, namespace].values()
         if found and labels:
@@ -221,9 +250,12 @@ class Cluster:
             raise HttpError(409, "the object has been modified")
         if kind in WORKLOADS and "refused" in image_of(wanted):
             raise HttpError(400, 'admission webhook "images.example.com" denied the request')
+        if kind == "Job" and label(wanted, CHECK) and self.jobs.obstacle == "admission":
+            raise HttpError(400, 'admission webhook "jobs.example.com" denied the request')
         metadata = before["metadata"] if before else {"uid": f"uid-{next(self._numbers)}", "generation": 0}
         generation = metadata["generation"] + (not before or before.get("spec") != wanted.get("spec"))
         ours = {"uid": metadata["uid"], "generation": generation, "managedFields": _OWNED}
+        ours["creationTimestamp"] = metadata.get("creationTimestamp") or timestamp(self.world.now)
         after = wanted | {"metadata": wanted["metadata"] | ours, "status": before["status"] if before else {}}
         self.world.record(Write(self.region, kind, before, stored := self._store(kind, after)))
         self._wake()
@@ -268,7 +300,7 @@ class Cluster:
     @property
     def due(self):
         """When something next happens by itself."""
-        return min(filter(None, [self._evict_at, *(pod.due for pod in self.pods)]), default=None)
+        return min(filter(None, [self._evict_at, self.jobs.due, *(pod.due for pod in self.pods)]), default=None)
 
     def tick(self):
         """Every controller acts on what is there now."""
@@ -288,6 +320,8 @@ class Cluster:
         for key, workload in workloads.items():
             ready = sum(pod.workload == key and pod.serves for pod in self.pods)
             self._set_status(key[0], workload, {"readyReplicas": ready} if ready else {})
+        for job, status in self.jobs.tick():
+            self._set_status("Job", job, status)
         self._run_gateway()
 
     def _set_status(self, kind, live, status):

@@ -39,6 +39,10 @@ def steps(item):
     return item.get("rollout", {}).get("steps") or [{"weight": 10}, {"weight": 50}]
 
 
+def has_builtin_checks(item):
+    return "all" not in item.get("rollout", {}).get("builtin_checks", {}).get("skip", [])
+
+
 def command(item):
     return item and item.get("rollout", {}).get("command")
 

@@ -50,7 +50,7 @@ def label(live, key):
     return live["metadata"].get("labels", {}).get(key)
 
 
-def _timestamp(seconds):
+def timestamp(seconds):
     return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
@@ -114,7 +114,7 @@ class Pod:
     def __post_init__(self):
         server = self.spec["containers"][0]
         self.endpoint, self.revision, self.image = self.labels[INSTANCE], self.labels[REVISION], server["image"]
-        self.namespace = self.workload[1]
+        self.namespace, self.ip = self.workload[1], f"ip-of-{self.uid}"
         self.gpus = int(server.get("resources", {}).get("limits", {}).get(GPU, 0))
 
     @property
@@ -132,9 +132,9 @@ class Pod:
     def json(self):
         if self.cached is None:
             metadata = {"name": self.name, "namespace": self.namespace, "uid": self.uid, "labels": self.labels}
-            metadata["creationTimestamp"] = _timestamp(self.created)
+            metadata["creationTimestamp"] = timestamp(self.created)
             if self.phase == "terminating":
-                metadata["deletionTimestamp"] = _timestamp(self.due)
+                metadata["deletionTimestamp"] = timestamp(self.due)
             spec = self.spec | ({"nodeName": self.node.name} if self.node else {})
             self.cached = {"metadata": metadata, "spec": spec, "status": self._status()}
         return self.cached
@@ -142,7 +142,7 @@ class Pod:
     def _status(self):
         if self.node is None:
             waiting = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-            waiting |= {"message": self.why_pending, "lastTransitionTime": _timestamp(self.created)}
+            waiting |= {"message": self.why_pending, "lastTransitionTime": timestamp(self.created)}
             return {"phase": "Pending", "conditions": [waiting]}
         ready = self.phase == "ready"
         server = {"name": "server", "image": self.image, "ready": ready, "restartCount": self.restarts}
@@ -154,4 +154,4 @@ class Pod:
         else:
             server["state"] = exited
         conditions = [{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": str(ready)}]
-        return {"phase": "Running", "conditions": conditions, "containerStatuses": [server]}
+        return {"phase": "Running", "conditions": conditions, "containerStatuses": [server], "podIP": self.ip}

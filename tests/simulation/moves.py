@@ -3,7 +3,19 @@
 from typing import NamedTuple
 
 from tests.simulation.promises import STARTUP_SECONDS, SURGE_WAIT_SECONDS
-from tests.simulation.stories import AUTO, BAD, CRASH, NEW, NEWER, OLD, REFUSED, TO_ZERO
+from tests.simulation.stories import (
+    AUTO,
+    BAD,
+    CRASH,
+    GARBLED,
+    NEW,
+    NEWER,
+    OLD,
+    OWN_CONTAINER,
+    OWN_REQUEST,
+    REFUSED,
+    TO_ZERO,
+)
 from tests.simulation.world import AP, EU, US
 
 REGIONS = [US, EU, AP]
@@ -29,7 +41,7 @@ class Edit(NamedTuple):
 
 
 EDITS = {
-    "spec.image": Edit([NEW, NEWER, OLD, NEW, BAD, CRASH, REFUSED], weight=8),
+    "spec.image": Edit([NEW, NEWER, OLD, NEW, BAD, CRASH, REFUSED, GARBLED], weight=8),
     "spec.replicas": Edit([1, 2, 3, 0], weight=2),
     "spec.region_overrides": Edit(
         [None, {US: {"replicas": 3}}, {EU: {"replicas": 0}}, {EU: {"capacity_type": "spot"}}]
@@ -39,14 +51,19 @@ EDITS = {
     "spec.gang": Edit([None, {"size": 2, "timeout_seconds": 120}]),
     "spec.model_source": Edit([None, "org/model", "org/other"]),
     "spec.weights": Edit([None, {"refresh": "1"}, {"refresh": "2"}, {"mode": "required"}]),
-    "spec.canary": Edit([None, {"image": NEW}, {"image": NEWER, "weight": 50}, {"image": BAD}], weight=2),
+    "spec.canary": Edit(
+        [None, {"image": NEW}, {"image": NEWER, "weight": 50}, {"image": BAD}, {"image": GARBLED}], weight=2
+    ),
     "spec.rolling_update_percentage": Edit([None, 1]),
     "spec.user_config": Edit([None, {"a": 1}, {"a": 2}]),
     "spec.env": Edit([None, {"KEY": "text"}, {"KEY": b"\xff"}]),
+    "spec.model_name": Edit([None, "org/name"]),
     "spec.replicsa": Edit([None, 2]),
     "rollout.steps": Edit(
         [[step(50)], [step(50, True)], [step(10), step(50, True)], [step(10, True), step(50)], [step(100)]], weight=3
     ),
+    "rollout.checks": Edit([None, [OWN_REQUEST], [OWN_CONTAINER], [OWN_REQUEST, OWN_CONTAINER]], weight=2),
+    "rollout.builtin_checks": Edit([None, {"skip": ["all"]}, {"skip": ["sense"]}]),
     "rollout.waves": Edit([None, [[US]], [[EU], [US]]]),
     "rollout.allow_downtime": Edit([None, True]),
     "target_regions": Edit([[US], [EU], [US, EU], [AP, US], REGIONS], weight=2, clears=("placement", "rollout.waves")),
@@ -69,6 +86,9 @@ OPENINGS = {
     "rolled out": [("rollout.steps", [step(100)]), ("spec.image", NEW), ("rollout.steps", [step(50, True)])],
     "paused": [("spec.image", NEW), ("command", "pause")],
     "failed": [("spec.image", BAD)],
+    "failed its checks": [("spec.image", GARBLED)],
+    "with blocked checks": [("block the checks", 0), ("spec.image", NEW)],
+    "with checks of its own": [("rollout.checks", [OWN_REQUEST]), ("spec.image", NEW)],
     "held": [("spec.canary", {"image": NEW})],
     "stopped": [("desired_state", "stopped")],
     "refused in mid-rollout": [("spec.image", NEW), ("spec.replicsa", 2)],
@@ -121,6 +141,22 @@ def _lose_spot(world, cluster, _):
     cluster.remove_nodes([node for node in cluster.nodes if node.capacity_type == "spot"])
 
 
+def _block_checks(world, number):
+    for cluster in world.clusters.values():
+        cluster.jobs.obstacle = ["network", "admission"][number % 2]
+
+
+def _delete_jobs(world, cluster, _):
+    for job in [pod.job for pod in cluster.jobs.pods.values()]:
+        cluster.remove("Job", job)
+
+
+def _check_pods(world, number):
+    """`inferfleet check`, whose caller goes away before the answer."""
+    world.product.enter()
+    world.product.check(sorted(world.endpoints)[number % len(world.endpoints)], world.new_id())
+
+
 def heal(world, _=0):
     world.hub_failure = None
     for region, cluster in world.clusters.items():
@@ -140,6 +176,8 @@ CLUSTER_FAULTS = {
     "order a cluster": _in_a_cluster(
         lambda world, cluster, number: world.order_cluster(cluster.region, ["drain", "cordon", "uncordon"][number % 3])
     ),
+    "block the checks": _block_checks,
+    "delete the Jobs": _in_a_cluster(_delete_jobs),
     "change the load": _set_load,
     "stop the executions": lambda world, _: world.executions.end_all("ABORTED"),
     "heal": heal,
@@ -147,6 +185,7 @@ CLUSTER_FAULTS = {
 # These must change nothing about an endpoint that is settled.
 CONTROL_FAULTS = {
     "lose events": lambda world, number: world.lose_events(number + 1),
+    "check the pods": _check_pods,
     "repeat events": lambda world, _: world.repeat_events(),
     "kill a handler": lambda world, number: world.interrupt(3 * number, world.kill),
     "race a handler": lambda world, number: world.interrupt(3 * number, world.overtake),

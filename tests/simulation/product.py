@@ -28,6 +28,7 @@ from inferfleet.decide.control.signals import Pruned, StepCall
 from inferfleet.decide.control.snapshot import StaleError
 from inferfleet.flows.cluster import inventory
 from inferfleet.flows.cluster.background import Background
+from inferfleet.flows.cluster.check_jobs import run_check_requests
 from inferfleet.flows.cluster.collectors import Collectors
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.observer import Observer
@@ -45,6 +46,7 @@ from inferfleet.model.state.catalogue import Catalogue
 from inferfleet.model.state.events import EventBatch
 from inferfleet.model.state.observation import Observation
 from inferfleet.model.state.pins import PinCall
+from inferfleet.model.state.requests import CHECK_PREFIX
 from inferfleet.weights.checksums import Checksum
 from inferfleet.weights.manifest import File, Manifest
 from tests.simulation.cluster import HttpError
@@ -306,13 +308,20 @@ class Product:
     def prune(self, name, regions):
         operate.prune(self._control, name, Pruned(regions, rowless=False))
 
+    def check(self, name, request_id):
+        return operate.check_pods(self._control, name, [], request_id)
+
     def order_cluster(self, region, order):
         operate.order_cluster(self._control, region, order)
 
     # A cluster's functions.
 
     def reconcile(self, region, names):
-        reconcile(self._contexts[region], sorted(names))
+        requests = {name for name in names if name.startswith(CHECK_PREFIX)}
+        if requests:
+            run_check_requests(self._contexts[region], sorted(name.removeprefix(CHECK_PREFIX) for name in requests))
+        if names - requests:
+            reconcile(self._contexts[region], sorted(names - requests))
 
     def survey(self, region, names=None):
         """Looks at these endpoints, or sweeps. It gives those that it would go on watching."""

@@ -6,7 +6,8 @@ of sweeps and resyncs since the last write or fault, and has nothing left to do.
 
 from tests.simulation import intent
 from tests.simulation.audit import Overwrite
-from tests.simulation.cluster import WORKLOADS, Loss, Write, templates_of
+from tests.simulation.cluster import CLOSED, WORKLOADS, Loss, Write, path_of, templates_of
+from tests.simulation.jobs import CHECK
 from tests.simulation.kubernetes import INSTALLATION, INSTANCE, label
 from tests.simulation.proofs import ACTIVE_PHASES
 from tests.simulation.world import DRAIN_SECONDS, IDLE_SWEEP_SECONDS, Event
@@ -197,7 +198,10 @@ def we_touch_only_what_is_ours(audit):
     """Promise 5: each object that we write has our labels, and had the same ones before."""
     for _, kind, before, after in audit.recent(Write):
         name = (after or before)["metadata"]["name"]
-        if kind == "ConfigMap" and name.startswith("inferfleet-weights-") and before is None:
+        if kind == "ConfigMap" and name.startswith(("inferfleet-weights-", "inferfleet-checks-")) and before is None:
+            continue
+        # A Job of `inferfleet check` belongs to no endpoint, and Kubernetes deletes it.
+        if kind == "Job" and before is None and after["metadata"]["labels"].keys() == {CHECK}:
             continue
         owners = {(label(live, INSTALLATION), label(live, INSTANCE)) for live in (before, after) if live}
         assert owners in [{("test", endpoint)} for endpoint in audit.world.endpoints], f"{kind} {name} of {owners}"
@@ -216,7 +220,7 @@ def a_path_has_one_owner(audit):
 
 
 def _path(route):
-    return route["spec"]["rules"][0]["matches"][0]["path"]["value"]
+    return path_of(route).removesuffix(CLOSED)
 
 
 def faults_stay_local(audit):
@@ -258,6 +262,21 @@ def no_revision_takes_traffic_unproven(audit):
             assert share <= earned + ROUNDING or standing_in or here.may_be_freed, (
                 f"{image} of {endpoint.name} has {share}% in {region}, and has earned {earned}%"
             )
+
+
+def no_request_reaches_an_unchecked_revision(audit):
+    """Promise 10: in each cluster, a revision's answers are checked before the first caller can reach it."""
+    for endpoint, past, region, cluster in audit.sites():
+        here = past.regions[region]
+        for pod in cluster.reached(endpoint.name) if here.images.keys() - here.checked else ():
+            proof = past.proofs.by_revision.get(pod.revision)
+            # Going back to the revision that served before needs no checks.
+            if (
+                proof
+                and pod.revision != past.proofs.previous
+                and proof.needs_checks(compared=pod.revision not in here.uncompared)
+            ):
+                assert pod.revision in here.checked, f"{pod.image} of {endpoint.name} serves unchecked in {region}"
 
 
 def a_failed_revision_is_never_good(audit):
@@ -334,6 +353,7 @@ AFTER_EACH_TASK = [
     we_touch_only_what_is_ours,
     a_path_has_one_owner,
     no_revision_takes_traffic_unproven,
+    no_request_reaches_an_unchecked_revision,
 ]
 ONCE_CAUGHT_UP = [
     no_endpoint_is_stuck,

@@ -16,6 +16,9 @@ class Proof:
     gates: set | None = None
     """The weights of the approval steps that every item since its rollout began has had."""
     first_step: float = 0
+    builtin_checks: bool = True
+    own_checks: bool = True
+    """Like `builtin_checks`: every item since its rollout began has had them."""
     held: dict = field(default_factory=dict)
     """By image, the highest weight that an item gave it as a held canary."""
     approvals: dict = field(default_factory=lambda: defaultdict(int))
@@ -27,8 +30,13 @@ class Proof:
         gates = {step["weight"] for step in steps if step.get("approve")}
         self.gates = gates if self.gates is None else self.gates & gates
         self.first_step = max(self.first_step, steps[0]["weight"])
+        self.builtin_checks &= intent.has_builtin_checks(item)
+        self.own_checks &= bool(item.get("rollout", {}).get("checks"))
         if canary := item["spec"].get("canary"):
             self.held[canary["image"]] = max(self.held.get(canary["image"], 0), canary.get("weight", 10))
+
+    def needs_checks(self, *, compared):
+        return not self.skipped and (self.own_checks or (self.builtin_checks and compared))
 
     def earned(self, region, image):
         if self.skipped:

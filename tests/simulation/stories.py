@@ -3,7 +3,9 @@
 from tests.simulation.world import AP, EU, QUEUE_URL, US, World
 
 OLD, NEW, NEWER = "repo/good:1", "repo/good:2", "repo/good:3"
-BAD, CRASH, REFUSED = "repo/bad:1", "repo/crash:1", "repo/refused:1"
+BAD, CRASH, REFUSED, GARBLED = "repo/bad:1", "repo/crash:1", "repo/refused:1", "repo/garbled:1"
+OWN_REQUEST = {"name": "greets", "request": {"path": "/hello"}}
+OWN_CONTAINER = {"name": "evaluation", "container": {"image": "repo/evaluation:1"}}
 AUTO = {"metrics": [{"type": "ongoing_requests"}]}
 TO_ZERO = {"min_replicas": 0, "metrics": [{"type": "sqs_queue_length", "target": 1, "queue_url": QUEUE_URL}]}
 AT_ONCE = {"steps": [{"weight": 100, "hold_seconds": 0}], "bake_seconds": 0}

@@ -28,6 +28,7 @@ from tests.simulation.moves import (
     step,
 )
 from tests.simulation.proofs import ACTIVE_PHASES
+from tests.simulation.stories import OWN_REQUEST
 from tests.simulation.world import AP, EU, US, World
 
 HISTORIES, SEED = os.environ.get("INFERFLEET_HISTORIES"), os.environ.get("INFERFLEET_SEED")
@@ -69,13 +70,15 @@ class Fleet(RuleBasedStateMachine):
         steps=st.sampled_from([[step(50, True)], [step(10), step(50, True)], [step(50)]]),
         spare_gpus=st.sampled_from([6, 6, 0]),
         load_seconds=st.sampled_from([0, 0, 0, 40]),
+        checks=st.sampled_from([None, None, None, [OWN_REQUEST]]),
         opening=st.sampled_from([*OPENINGS, *["rolling out"] * 4]),
     )
-    def install(self, spec, place, steps, spare_gpus, load_seconds, opening):
+    def install(self, spec, place, steps, spare_gpus, load_seconds, checks, opening):
         needed = spec.get("replicas", 1) * spec.get("gang", {}).get("size", 1)
         self.world = world = World(gpus=needed + spare_gpus, spot=spare_gpus // 3)
         for cluster in world.clusters.values():
             cluster.load_seconds, cluster.stop_seconds = load_seconds, load_seconds // 8
+            cluster.jobs.seconds = load_seconds // 2
             cluster.demand = dict.fromkeys(NAMES, 2)
             self._add_bystanders(cluster)
         world.queue_length = 1
@@ -83,6 +86,7 @@ class Fleet(RuleBasedStateMachine):
         world.run()
         self.items = {name: base_item(gpu_count=0) for name in NAMES}
         self.items["chat"] = apply_edit(apply_edit(base_item(**spec), *place), "rollout.steps", steps)
+        self.items["chat"] = apply_edit(self.items["chat"], "rollout.checks", checks)
         self.items["embed"]["ingress_path"] = "/x"
         for name in NAMES[:2]:
             world.endpoint(name).put(self.items[name])
@@ -215,7 +219,7 @@ class Fleet(RuleBasedStateMachine):
         world.calm()
         heal(world)
         for region, cluster in world.clusters.items():
-            cluster.load_seconds = cluster.stop_seconds = 0
+            cluster.load_seconds = cluster.stop_seconds = cluster.jobs.seconds = 0
             cluster.add_nodes(1, gpus=8)
             cluster.add_nodes(1, "spot", gpus=8)
             if region in world.cluster_orders:

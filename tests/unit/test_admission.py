@@ -149,7 +149,7 @@ def server(**fields):
         (item({"autoscaling": {"min_replicas": 0}}), "nothing else could wake it"),
         (item({"autoscaling": {"metrics": [{"type": "sqs_queue_length", "queue_url": QUEUE}]}}), "allowed_queues"),
         (item({"replicas": "auto", "autoscaling": {"enabled": False}}), "spec.replicas: is auto"),
-        (item({"max_queued_requests": 5}), "spec.max_queued_requests: vllm has no such limit"),
+        (item({"max_queued_requests": 5}), "spec.max_queued_requests: this release of vllm has no such limit"),
         (item({"max_ongoing_requests": 5, "command": ["x"]}), "with command no flag is passed"),
         (item({"framework": "tgi", "gang": {"size": 2}}), "tgi has no multi-node preset"),
         (item({"region_overrides": {"sa-east-1": {"replicas": 1}}}), "spec.region_overrides.sa-east-1"),

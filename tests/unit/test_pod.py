@@ -12,6 +12,7 @@ from tests.unit.installation import AP, EU, US, settings
 SETTINGS = settings()
 VLLM, SGLANG = "vllm/vllm-openai:v0.26.0", "lmsysorg/sglang:v0.5.19"
 TRITON, TGI = "nvcr.io/nvidia/tritonserver:25.01-vllm-python-py3", "ghcr.io/huggingface/text-generation-inference:3"
+TEI = "ghcr.io/huggingface/text-embeddings-inference:1.8"
 
 
 def pod(image=VLLM, region=US, **spec):
@@ -29,21 +30,22 @@ def server(image=VLLM, **spec):
         (
             VLLM,
             {"model_source": "org/m@v2", "gpu_count": 4},
-            "--model org/m --revision v2 --port 8000 --tensor-parallel-size 4 --shutdown-timeout 120",
+            "--model org/m --revision v2 --port 8000 --tensor-parallel-size 4 --shutdown-timeout 120 "
+            "--served-model-name llm org/m",
             8000,
             "/health",
         ),
         (
             VLLM,
             {"model_source": "org/m", "gpu_count": 4, "args": ["other/m", "--tensor_parallel_size=2", "--port", 9000]},
-            "other/m --tensor_parallel_size=2 --port 9000 --shutdown-timeout 120",
+            "other/m --tensor_parallel_size=2 --port 9000 --shutdown-timeout 120 --served-model-name llm other/m",
             9000,
             "/health",
         ),
         (
             VLLM,
             {"gpu_count": 4, "args": ["-pp", 2], "port": 81},
-            "-pp 2 --port 81 --shutdown-timeout 120",
+            "-pp 2 --port 81 --shutdown-timeout 120 --served-model-name llm",
             81,
             "/health",
         ),
@@ -52,14 +54,14 @@ def server(image=VLLM, **spec):
             SGLANG,
             {"model_path": "llama", "gpu_count": 2},
             "python3 -m sglang.launch_server --model-path /models/llama --host 0.0.0.0 --enable-metrics --port 30000 "
-            "--tp-size 2",
+            "--tp-size 2 --served-model-name llm",
             30000,
             "/health",
         ),
         (
             SGLANG,
             {"args": ["sglang", "serve", "--host", "::"], "port": 8000},
-            "sglang serve --host :: --enable-metrics --port 8000",
+            "sglang serve --host :: --enable-metrics --port 8000 --served-model-name llm",
             8000,
             "/health",
         ),
@@ -72,7 +74,7 @@ def server(image=VLLM, **spec):
             "/v2/health/ready",
         ),
         (TGI, {"model_source": "org/m", "gpu_count": 2}, "--model-id org/m --port 80 --num-shard 2", 80, "/health"),
-        ("example.com/app:1", {"framework": "ray-serve"}, "", 8000, "/-/healthz"),
+        (TEI, {"model_source": "org/m"}, "--model-id org/m --port 80", 80, "/health"),
         ("example.com/app:1", {"health_check_path": "/ping", "port": 5000}, "", 5000, "/ping"),
     ],
 )
@@ -87,6 +89,7 @@ def test_an_engine_without_flags_gets_its_port_and_model_in_the_environment():
     env = server("example.com/app:1", port=5000, model_source="org/m", env={"A": "$(Z)", "Z": 1})["env"]
     assert [(one["name"], one["value"]) for one in env] == [
         ("INFERFLEET_MODEL", "org/m"),
+        ("INFERFLEET_MODEL_NAME", "llm"),
         ("PORT", "5000"),
         ("Z", "1"),
         ("A", "$(Z)"),

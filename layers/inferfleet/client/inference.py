@@ -9,9 +9,11 @@ import urllib3
 
 from inferfleet.client.endpoints import Client
 from inferfleet.client.errors import InferfleetError
-from inferfleet.model.base import Json
+from inferfleet.model.base import Json, as_map
 
-COMPLETIONS = "/v1/completions"
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+# A model with no chat template, and a server with no such route, answer with one of these.
+_NO_CHAT = (400, 404, 405, 422, 501)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class Answer:
         for one in self.objects():
             if not isinstance(one, dict) or not isinstance(one.get("choices"), list):
                 raise InferfleetError(f"{self.url} did not answer with a completion: {json.dumps(one)[:1000]}")
-            yield from (str(choice.get("text") or "") for choice in one["choices"][:1] if isinstance(choice, dict))
+            for choice in map(as_map, one["choices"][:1]):
+                message = as_map(choice.get("message") or choice.get("delta"))
+                yield str(choice.get("text") or message.get("content") or "")
 
     def _events(self) -> Iterator[bytes]:
         rest = b""
@@ -114,6 +118,19 @@ def send(
 def completion(prompt: str, *, max_tokens: int = 64, stream: bool = False, model: str | None = None) -> Json:
     """The body of a request to `COMPLETIONS`."""
     return {"prompt": prompt, "max_tokens": max_tokens, "stream": stream} | ({"model": model} if model else {})
+
+
+def ask(url: str, body: Json, path: str | None = None, **options: Any) -> Answer:
+    """Sends a `completion` as a chat if the model takes that. With a `path`, it is sent in the shape of that path."""
+    chat = {key: value for key, value in body.items() if key != "prompt"}
+    chat["messages"] = [{"role": "user", "content": body["prompt"]}]
+    if path:
+        return send(url, path, chat if path.rstrip("/").endswith("chat/completions") else body, **options)
+    answer = send(url, CHAT, chat, **options)
+    if answer.status not in _NO_CHAT:
+        return answer
+    answer.response.close()
+    return send(url, COMPLETIONS, body, **options)
 
 
 def complete(

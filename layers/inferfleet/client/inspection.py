@@ -48,6 +48,9 @@ class Measures(BaseModel, frozen=True):
     error_rate: float | None
     latency_ms: float | None
     first_token_ms: float | None
+    per_token_ms: float | None
+    refused_rate: float | None
+    dropped_rate: float | None
 
 
 class Sample(BaseModel, frozen=True):
@@ -192,11 +195,15 @@ def _measures(*tallies: Tally) -> Measures:
         return total / count if count else None
 
     whole = functools.reduce(Tally.plus, tallies, Tally())
+    ended = whole.requests + whole.refused + whole.dropped
     return Measures(
         requests=whole.requests,
         error_rate=mean(whole.errors, whole.requests),
         latency_ms=mean(1000 * whole.latency_seconds, whole.latency_requests),
         first_token_ms=mean(1000 * whole.first_token_seconds, whole.first_token_requests),
+        per_token_ms=mean(1000 * whole.token_seconds, whole.tokens),
+        refused_rate=mean(whole.refused, ended),
+        dropped_rate=mean(whole.dropped, ended),
     )
 
 

@@ -39,7 +39,10 @@ class Code(StrEnum):
     MOUNT_FAILED = "MOUNT_FAILED"
     CRASH_LOOP = "CRASH_LOOP"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    OUT_OF_DISK = "OUT_OF_DISK"
     NOT_READY = "NOT_READY"
+    CHECK_FAILED = "CHECK_FAILED"
+    CHECK_BLOCKED = "CHECK_BLOCKED"
     ANALYSIS_FAILED = "ANALYSIS_FAILED"
     LOAD_UNREADABLE = "LOAD_UNREADABLE"
     STACK_OUTDATED = "STACK_OUTDATED"
@@ -103,7 +106,10 @@ POLICY = {
     Code.MOUNT_FAILED: Policy("startup", Action.WAIT, "A volume does not mount."),
     Code.CRASH_LOOP: Policy("startup", Action.WAIT, "A container exits. Final after `max_constructor_retry_count`."),
     Code.OUT_OF_MEMORY: Policy("startup", Action.WAIT, "A container ran out of memory. Final as for `CRASH_LOOP`."),
+    Code.OUT_OF_DISK: Policy("startup", Action.WAIT, "A pod was evicted for want of disk. Final as for `CRASH_LOOP`."),
     Code.NOT_READY: Policy("startup", Action.WAIT, "A pod does not pass its health check."),
+    Code.CHECK_FAILED: Policy("checks", Action.ROLL_BACK, "The revision's answers failed a check."),
+    Code.CHECK_BLOCKED: Policy("checks", Action.RETRY, "The checks cannot run, so the revision waits."),
     Code.ANALYSIS_FAILED: Policy("analysis", Action.ROLL_BACK, "The canary did worse than the rollout allows."),
     Code.LOAD_UNREADABLE: Policy("scaling", Action.RETRY, "The autoscaler cannot read the queue that it follows."),
     Code.STACK_OUTDATED: Policy("control", Action.RETRY, "One stack cannot read another's records; deploy the older."),

@@ -16,10 +16,14 @@ ASSIGNED = "inferfleet.io/slot"
 SOURCE = "inferfleet.io/source"
 SCALED = "inferfleet.io/scaled"
 CAPACITY = "inferfleet.io/capacity"
+# This label is on the Jobs that check answers, and on their pods.
+CHECK = "inferfleet.io/check"
 # This label is on every pod that takes requests, which a gang's workers do not.
 SERVES = "inferfleet.io/serves"
 GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"
+# Karpenter and Auto Mode consolidate a node at once, unless a pod on it has this annotation.
+DO_NOT_DISRUPT = {"karpenter.sh/do-not-disrupt": "true"}
 CONFIG_MOUNT, CONFIG_FILE, MANIFEST_FILE = "/etc/inferfleet", "user_config.json", "manifest.json"
 WEIGHTS_CONTAINER = "weights"
 

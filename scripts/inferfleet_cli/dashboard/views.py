@@ -59,6 +59,8 @@ def row(item: Json) -> Json:
 
 def _region(region: str, status: Any) -> Json:
     texts = _picked(status, ("revision", "error", "endpoint_url", "scaling", "weights"))
+    checks = as_map(as_map(status).get("checks"))
+    texts["checks"] = _picked(checks, ("revision", "outcome", "message")) if checks else None
     return (
         _cell(region, status) | texts | {name: _texts(as_map(status).get(name)) for name in ("instance_types", "drift")}
     )

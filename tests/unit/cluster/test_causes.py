@@ -82,3 +82,22 @@ def test_reconcile_is_called_for_a_deleted_weight_runtime(missing, mendable):
     assigned = work(renderings={"a": rendering(weights=weights)})
     observation = look(assigned, [pod("p", "creating")], mounts={"p": f'configmap "{missing}" not found'})
     assert needs_reconcile(observation) is mendable
+
+
+@pytest.mark.parametrize(
+    ("message", "code"),
+    [
+        ("The node was low on resource: ephemeral-storage. Threshold quantity: 2Gi, available: 1Gi.", Code.OUT_OF_DISK),
+        ('Usage of EmptyDir volume "weights" exceeds the limit "1Gi". ', Code.OUT_OF_DISK),
+        ("The node was low on resource: memory. ", Code.NOT_READY),
+    ],
+)
+def test_an_eviction_for_disk_explains_the_pod_that_replaces_it(message, code):
+    evicted = pod("gone")
+    evicted["status"] = {
+        "phase": "Failed",
+        "reason": "Evicted",
+        "message": message,
+        "startTime": "2100-01-01T00:00:00Z",
+    }
+    assert look(work(), [evicted, pod("p", "loading")]).of("a").problem.failure.code is code

@@ -140,7 +140,7 @@ def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account
     expect(page.locator(".wave > b")).to_have_text([US, f"{EU}, {AP}"])
     expect(page.locator("[aria-current=step]")).to_have_text("50% + approval")
     expect(page.locator(".comparison .line")).to_contain_text("failingthe canary's mean latency")
-    expect(page.locator(".plot")).to_have_count(3)
+    expect(page.locator(".plot")).to_have_count(5)
     latency = page.get_by_role("img", name="Mean latency")
     canary, stable = (float(latency.locator(f".{arm} circle").last.get_attribute("cy")) for arm in ("canary", "stable"))
     assert canary < stable - 30, "the slow canary is drawn above stable"

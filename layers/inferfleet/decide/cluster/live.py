@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import Kind, Objects, Ref
@@ -40,6 +41,10 @@ def condition(status: Json, kind: str) -> Json:
 
 def has_condition(live: Json, kind: str) -> bool:
     return condition(live.get("status", {}), kind).get("status") == "True"
+
+
+def timestamp(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
 
 
 def is_terminating(pod: Json) -> bool:

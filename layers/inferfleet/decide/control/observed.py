@@ -119,6 +119,11 @@ def observed_state(
         unreachable = cluster.silence
     current = not unreachable and was_applied(assignment, observation)
     cause = stored_failure.failure if stored_failure and stored_failure.generation == assignment.generation else None
+    if cause and cause.code is Code.CHECK_BLOCKED:
+        # This is news of the checks, and no failure of the assignment.
+        if observation and observation.checks and observation.checks.job_due:
+            observation = observation.but(checks=observation.checks.but(outcome="blocked", message=cause.message))
+        cause = None
     if cluster.older and not current:
         cause = cluster.mismatch(cluster_is_older=True)
     fresh = not unreachable and observation is not None and observation.generation == assignment.generation

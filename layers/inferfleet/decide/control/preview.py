@@ -66,7 +66,7 @@ def _settled_work(renderer: Renderer, cluster: str, target: Target | None) -> Wo
         )
         revisions.append(laid_out(assigned, NO_PODS, intent.on_demand_base if intent else 1, outgoing=False))
     assignment = deployment.assignment.but(revisions=revisions, promoted=target and target.stable, warming=None)
-    return renderer.work(cluster, deployment.but(assignment=assignment))
+    return renderer.work(cluster, deployment.but(assignment=assignment, check_run=None))
 
 
 def _compare(now: Work | None, after: Work, batch: int) -> RegionPreview:

@@ -7,13 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from inferfleet.decide.render.arguments import MODELS_MOUNT, has_own_command, launch, names_own_model
+from inferfleet.decide.render.arguments import MODELS_MOUNT, has_own_command, launch, names_own_model, takes_queued_flag
 from inferfleet.decide.render.nodes import DEVICES, INSTANCE_TYPE, is_pre_ampere
 from inferfleet.decide.render.patches import merge
 from inferfleet.decide.render.pod import pod_labels, render, revision_of, server_resources
-from inferfleet.decide.render.pod_policy import NEEDS_AMPERE, account_problems, breaches
-from inferfleet.decide.render.resource_rules import resource_problems
+from inferfleet.decide.render.pod_policy import NEEDS_AMPERE, account_problems, breaches, registry_problem
+from inferfleet.decide.render.resource_rules import amount_problems, resource_problems
 from inferfleet.decide.render.weights_pod import NODE, SCRATCH, SHARED, VIEW
+from inferfleet.model.api.checks import Check
 from inferfleet.model.api.item import INTENT, Item
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.spec import Spec
@@ -27,9 +28,13 @@ MAX_INTENT_BYTES = 64 * 1024
 
 def _spec_problems(spec: Spec) -> Iterator[str]:
     engine = spec.engine
-    for field, flags in (("max_ongoing_requests", engine.ongoing_flags), ("max_queued_requests", engine.queued_flags)):
+    for field, flags in (
+        ("max_ongoing_requests", engine.ongoing_flags),
+        ("max_queued_requests", takes_queued_flag(spec)),
+    ):
         if getattr(spec, field) and (has_own_command(spec) or not flags):
-            yield f"spec.{field}: {'with command no flag is passed' if flags else f'{spec.preset} has no such limit'}"
+            lacking = f"this release of {spec.preset}" if engine.queued_flag_since else spec.preset
+            yield f"spec.{field}: {'with command no flag is passed' if flags else f'{lacking} has no such limit'}"
     if spec.gang and engine.model_flags and not engine.gang_flags and not spec.command:
         yield f"spec.gang: {spec.preset} has no multi-node preset; give a command that uses the LWS_ variables"
     if spec.gang and spec.max_replicas_per_node:
@@ -105,6 +110,17 @@ def _deployment_problems(spec: Spec, regions: list[str], settings: Settings | No
     return found
 
 
+def _check_problems(checks: list[Check], settings: Settings | None) -> Iterator[str]:
+    for index, container in enumerate(one.container for one in checks):
+        if container:
+            lines = amount_problems({"resources": container.resources.model_dump()})
+            if settings and (refusal := registry_problem(container.image, settings)):
+                lines.append(f"image: {refusal}")
+            if len({volume.mount_path for volume in container.volumes}) < len(container.volumes):
+                lines.append("volumes: two have the same mount_path")
+            yield from (f"rollout.checks[{index}].container.{line}" for line in lines)
+
+
 def check(raw: Mapping[str, Any], settings: Settings | None) -> tuple[Item | None, list[str]]:
     """The item, or its problems. Without settings, only what holds for every installation is checked."""
     size = 0
@@ -133,6 +149,7 @@ def check(raw: Mapping[str, Any], settings: Settings | None) -> tuple[Item | Non
             found.append(f"rollout: waves names {', '.join(stray)}, which placement cannot choose")
         found += item.placement.refusals(item.spec.gpu_count) if item.placement else []
         found += item.rollout.analysis.refusals(settings) if settings else []
+        found += _check_problems(item.rollout.checks, settings)
     return None if found else item, list(dict.fromkeys(found))
 
 

@@ -1,8 +1,10 @@
 """A revision's pod, for one cluster."""
 
 import math
+from collections.abc import Mapping
 
-from inferfleet.decide.render.arguments import MODELS_MOUNT, Launch, flag_value, launch, model_of
+from inferfleet.decide.render import ray_serve
+from inferfleet.decide.render.arguments import MODELS_MOUNT, Launch, has_own_command, launch, model_of
 from inferfleet.decide.render.gang import HOST, ZONE, drop_leader_probes, gang_affinity, worker_hook
 from inferfleet.decide.render.nodes import DEVICES, capacity_selector, scheduling
 from inferfleet.decide.render.patches import merge
@@ -15,6 +17,7 @@ from inferfleet.decide.render.weights_pod import (
     server_mounts,
 )
 from inferfleet.model.api.placement import Placement
+from inferfleet.model.api.pod import SecretKey, Volume
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.spec import Spec
 from inferfleet.model.api.weights import is_s3
@@ -30,6 +33,7 @@ from inferfleet.model.names import (
     owner_labels,
     revision_name,
 )
+from inferfleet.model.quantities import quantity
 from inferfleet.model.state.assignment import Fetching, Gang, Rendering
 from inferfleet.model.state.placement import Choice
 from inferfleet.model.state.revision import Revision
@@ -51,6 +55,7 @@ while any(
 EXIT_SECONDS = 10
 # If `minDomains` exceeds the number of nodes, the scheduler treats `maxSkew` as a limit of pods per node.
 MORE_THAN_ANY_CLUSTER = 100_000
+DISK = "ephemeral-storage"
 _HARDWARE = {"minimum_vram_gb", "minimum_ram_gb", "architecture"}
 
 
@@ -58,6 +63,7 @@ def revision_of(
     endpoint: str, namespace: str, spec: Spec, placement: Placement | None = None, weights: str | None = None
 ) -> Revision:
     """The id covers the placement's hardware needs too. A refresh changes it only if it finds other weights."""
+    spec = spec.model_copy(update={"model_name": None}) if spec.model_name == endpoint else spec
     unrefreshed = spec.model_copy(update={"weights": spec.weights.model_copy(update={"refresh": None})})
     named = unrefreshed.replace_fields() | ({"manifest": weights} if weights else {})
     named |= placement.model_dump(include=_HARDWARE, exclude_none=True) if placement else {}
@@ -66,17 +72,22 @@ def revision_of(
     )
 
 
-def _filled(fields: Json) -> Json:
+def filled(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if not is_blank(value)}
 
 
 def _env(spec: Spec, port: int) -> list[Json]:
     preset = dict(spec.engine.env)
+    if spec.model_name and (has_own_command(spec) or not spec.engine.name_flags):
+        preset[spec.engine.name_env] = spec.model_name
     if spec.engine.port_env:
         preset[spec.engine.port_env] = str(port)
     model, revision = model_of(spec)
-    preset |= _filled({"INFERFLEET_MODEL": model, "INFERFLEET_MODEL_REVISION": revision})
-    variables = {**preset, **spec.env}
+    preset |= filled({"INFERFLEET_MODEL": model, "INFERFLEET_MODEL_REVISION": revision})
+    return env_list({**preset, **spec.env})
+
+
+def env_list(variables: Mapping[str, str | SecretKey]) -> list[Json]:
     # `$(NAME)` sees only earlier variables, and a map has no order: those that use it go last.
     return [
         {"name": name, "value": value}
@@ -92,7 +103,7 @@ def server_resources(spec: Spec) -> Json:
     requests = {name: amount for name, amount in defaults.items() if name not in limits} | spec.resources.requests
     if spec.gpu_count:
         requests[DEVICES[spec.accelerator]] = limits[DEVICES[spec.accelerator]] = str(spec.gpu_count)
-    return _filled({"requests": requests, "limits": limits})
+    return filled({"requests": requests, "limits": limits})
 
 
 def _volumes(
@@ -103,38 +114,48 @@ def _volumes(
     # The ConfigMap is always mounted, so that adding a `user_config` later needs no restart.
     volumes.append({"name": "inferfleet", "configMap": {"name": config_map, "optional": caches is None}})
     mounts.append({"name": "inferfleet", "mountPath": CONFIG_MOUNT, "readOnly": True})
-    # A pod that has one claim under two names never starts.
-    claims: dict[str, str] = {}
-
-    def claim(name: str, volume: str) -> str:
-        if name not in claims:
-            volumes.append({"name": volume, "persistentVolumeClaim": {"claimName": name}})
-        return claims.setdefault(name, volume)
-
     if caches:
         volumes += caches.volumes
         mounts += server_mounts(caches)
         if model_claim:
-            claim(model_claim, "models")
+            _claimed(volumes, model_claim, "models")
     if spec.model_path and model_claim:
-        mounts.append({"name": claim(model_claim, "models"), "mountPath": MODELS_MOUNT, "readOnly": True})
-    for index, volume in enumerate(spec.volumes):
-        name = f"volume-{index}"
+        mounts.append({"name": _claimed(volumes, model_claim, "models"), "mountPath": MODELS_MOUNT, "readOnly": True})
+    return volumes, mounts + user_volumes(spec.volumes, volumes, "volume")
+
+
+def _claimed(volumes: list[Json], claim: str, name: str) -> str:
+    """The name of the claim's volume, which is added if need be. A pod with one claim under two names never starts."""
+    source = {"claimName": claim}
+    if known := next((one for one in volumes if one.get("persistentVolumeClaim") == source), None):
+        return str(known["name"])
+    volumes.append({"name": name, "persistentVolumeClaim": source})
+    return name
+
+
+def user_volumes(written: list[Volume], volumes: list[Json], prefix: str) -> list[Json]:
+    """Adds them to the pod's `volumes`, and returns their mounts."""
+    mounts = []
+    for index, volume in enumerate(written):
+        name = f"{prefix}-{index}"
         if volume.claim:
-            name = claim(volume.claim, name)
+            name = _claimed(volumes, volume.claim, name)
         elif volume.config_map:
             volumes.append({"name": name, "configMap": {"name": volume.config_map}})
         else:
             volumes.append({"name": name, "secret": {"secretName": volume.secret}})
         mount = {"mountPath": volume.mount_path, "subPath": volume.sub_path, "readOnly": volume.read_only or None}
-        mounts.append({"name": name, **_filled(mount)})
-    return volumes, mounts
+        mounts.append({"name": name, **filled(mount)})
+    return mounts
 
 
 def _probes(spec: Spec, path: str, port: int) -> Json:
-    def probe(period: int, failures: int) -> Json:
+    alive = {"httpGet": {"path": path, "port": port}}
+    ready = ray_serve.readiness() if spec.preset == "ray-serve" and path == spec.engine.health_path else alive
+
+    def probe(handler: Json, period: int, failures: int) -> Json:
         return {
-            "httpGet": {"path": path, "port": port},
+            **handler,
             "periodSeconds": period,
             "timeoutSeconds": spec.health_check_timeout_s,
             "failureThreshold": failures,
@@ -143,14 +164,16 @@ def _probes(spec: Spec, path: str, port: int) -> Json:
     period = spec.health_check_period_s
     starting = min(period, 2)
     return {
-        "startupProbe": probe(starting, math.ceil(spec.startup_timeout_seconds / starting)),
-        "readinessProbe": probe(period, 3),
+        "startupProbe": probe(ready, starting, math.ceil(spec.startup_timeout_seconds / starting)),
+        "readinessProbe": probe(ready, period, 3),
         # A restart costs a model load, so a busy engine leaves the Service well before it is killed.
-        "livenessProbe": probe(period, 12),
+        "livenessProbe": probe(alive, period, 12),
     }
 
 
 def _pre_stop(spec: Spec, started: Launch, seconds: int) -> Json:
+    if spec.preset == "ray-serve":
+        return ray_serve.pre_stop(seconds)
     if started.drains:
         return {"sleep": {"seconds": seconds}}
     return {"exec": {"command": ["python3", "-c", WAIT_UNTIL_IDLE, str(seconds), str(started.port), *spec.engine.busy]}}
@@ -195,11 +218,17 @@ def _reading_pinned(spec: Spec, pinned: str) -> Spec:
         # Both variables are set because TGI reads only the older one.
         hub = dict.fromkeys(("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), spec.env.get("HF_HUB_CACHE", f"{VIEW}/hub"))
         return spec.model_copy(update={"model_source": pinned, "env": hub | spec.env})
-    naming = spec.engine.name_flags
-    named = (
-        [naming[0], spec.model_source] if naming and not spec.command and flag_value(spec.args, naming) is None else []
-    )
-    return spec.model_copy(update={"model_source": pinned, "args": [*spec.args, *named]})
+    return spec.model_copy(update={"model_source": pinned})
+
+
+def _requesting_disk(spec: Spec, weights_bytes: int, settings: Settings) -> Spec:
+    """Without the request, the scheduler and Karpenter choose nodes whose disk the weights overflow."""
+    resources = spec.resources
+    if DISK in resources.requests or DISK in resources.limits:
+        return spec
+    needed = math.ceil((weights_bytes + quantity(settings.weights.min_free_size)) / (1 << 20))
+    requests = resources.requests | {DISK: f"{needed}Mi"}
+    return spec.model_copy(update={"resources": resources.model_copy(update={"requests": requests})})
 
 
 def render(
@@ -210,8 +239,17 @@ def render(
     caches = Caches(settings, cluster_id) if revision.weights else None
     # The engine gets an S3 model as a local path, so it cannot fall back on loading the source itself.
     mode = "required" if is_s3(spec.model_source) else spec.weights.mode
+    name = spec.model_name or endpoint
+    # Callers of a model in S3 have known it by its address.
+    names = [
+        name,
+        *([spec.model_source] if spec.model_source and revision.pinned_source and is_s3(spec.model_source) else []),
+    ]
+    spec = spec.model_copy(update={"model_name": name})
     spec = _reading_pinned(spec, revision.pinned_source) if revision.pinned_source else spec
-    started, own = launch(spec), owner_labels(settings.installation, endpoint)
+    if revision.weights_bytes and not cluster.model_claim:
+        spec = _requesting_disk(spec, revision.weights_bytes, settings)
+    started, own = launch(spec, names), owner_labels(settings.installation, endpoint)
     labels, of_revision = pod_labels(settings.installation, endpoint, revision.id, spec), own | {REVISION: revision.id}
     health_path = spec.engine.health_path if spec.health_check_path == "/health" else spec.health_check_path
     volumes, mounts = _volumes(spec, cluster.model_claim, revision_name(endpoint, revision.id), caches)
@@ -237,15 +275,15 @@ def render(
         fetching = Fetching(pin=revision.pin, identity=revision.weights, runtime=runtime_name(), prefetch=job)
 
     def template(container: Json, labels: dict[str, str]) -> Json:
-        metadata = _filled({"labels": labels, "annotations": spec.pod_annotations})
+        metadata = filled({"labels": labels, "annotations": spec.pod_annotations})
         return dict(
-            merge({"metadata": metadata, "spec": _filled({"containers": [_filled(container)], **pod})}, spec.pod_patch)
+            merge({"metadata": metadata, "spec": filled({"containers": [filled(container)], **pod})}, spec.pod_patch)
         )
 
     gang = None
     if spec.gang:
         pod["affinity"] = pod["affinity"] | gang_affinity(spec.gang, of_revision)
-        worker = _container(spec, region, launch(spec, worker=True), mounts) | {
+        worker = _container(spec, region, launch(spec, names, worker=True), mounts) | {
             "lifecycle": {"preStop": worker_hook(started.port)}
         }
         silent = {label: value for label, value in labels.items() if label != SERVES}

@@ -61,14 +61,18 @@ def values_at(value: Any, path: str) -> Iterator[Any]:
         yield from values_at(child, rest) if rest else [child]
 
 
+def registry_problem(reference: str, settings: Settings) -> str | None:
+    if not settings.allowed_registries or any(map(Image.parse(reference).is_from, settings.allowed_registries)):
+        return None
+    return f"{reference} is not from an allowed registry: {', '.join(settings.allowed_registries)}"
+
+
 def _image_problem(reference: Any, settings: Settings) -> str | None:
     try:
-        image = Image.parse(str(reference))
+        Image.parse(str(reference))
     except ValueError as invalid:
         return f"spec.pod_patch: an image {invalid}"
-    if not settings.allowed_registries or any(map(image.is_from, settings.allowed_registries)):
-        return None
-    return f"spec.image: {reference} is not from an allowed registry: {', '.join(settings.allowed_registries)}"
+    return (problem := registry_problem(str(reference), settings)) and f"spec.image: {problem}"
 
 
 def account_problems(account: Any, settings: Settings) -> Iterator[str]:

@@ -22,7 +22,7 @@ def _problem(name: str, request: object, limit: object) -> str | None:
     return f"is {request}, which is above its limit, {limit}" if excess > 0 else None
 
 
-def _problems(holder: Json) -> list[str]:
+def amount_problems(holder: Json) -> list[str]:
     requests, limits = (as_map(as_map(holder.get("resources")).get(side)) for side in ("requests", "limits"))
     found = {name: _problem(name, request, limits.get(name)) for name, request in requests.items()}
     return [f"resources.requests.{name}: {problem}" for name, problem in found.items() if problem]
@@ -30,10 +30,10 @@ def _problems(holder: Json) -> list[str]:
 
 def resource_problems(template: Json, unpatched: Json) -> Iterator[str]:
     """Yields `field: cause` lines. `unpatched` has the server's resources before `pod_patch`, to tell whom to blame."""
-    pod, of_spec = as_map(template.get("spec")), _problems({"resources": unpatched})
-    yield from (f"spec.pod_patch.spec.{problem}" for problem in _problems(pod))
+    pod, of_spec = as_map(template.get("spec")), amount_problems({"resources": unpatched})
+    yield from (f"spec.pod_patch.spec.{problem}" for problem in amount_problems(pod))
     for kind in ("containers", "initContainers"):
         for name, container in (by_name(pod.get(kind)) or {}).items():
-            for problem in _problems(container):
+            for problem in amount_problems(container):
                 own = name == SERVER and problem in of_spec
                 yield f"spec.{problem}" if own else f"spec.pod_patch.spec.{kind}[{name}].{problem}"

@@ -6,7 +6,7 @@ from functools import cache
 from inferfleet.model.api.settings import Cluster, Settings
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import CONFIG_MAP
-from inferfleet.model.names import CONFIG_MOUNT, MANIFEST_FILE, WEIGHTS_CONTAINER
+from inferfleet.model.names import CONFIG_MOUNT, DO_NOT_DISRUPT, MANIFEST_FILE, WEIGHTS_CONTAINER
 from inferfleet.model.resources import Resources
 from inferfleet.weights import shipping
 
@@ -150,7 +150,7 @@ def _job(caches: Caches, container: Json, labels: dict[str, str], account: str |
         "containers": [container],
         "volumes": [_runtime_volume(), claim, *volumes],
     }
-    return {"backoffLimit": 2, "template": {"metadata": {"labels": labels}, "spec": pod}}
+    return {"backoffLimit": 2, "template": {"metadata": {"labels": labels, "annotations": DO_NOT_DISRUPT}, "spec": pod}}
 
 
 def prefetch_job(

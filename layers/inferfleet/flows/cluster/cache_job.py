@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from inferfleet.adapters.kubernetes.kube import ApiError
 from inferfleet.decide.cluster.live import containers_of
 from inferfleet.decide.cluster.observation.diagnosis import report_of
 from inferfleet.decide.render.weights_pod import cache_job, runtime_config_map, runtime_name
 from inferfleet.flows.cluster.context import ClusterContext
+from inferfleet.flows.cluster.shared_files import ensure_config_map
 from inferfleet.model import kinds
 from inferfleet.model.base import Json
 from inferfleet.model.failure import FailureError
@@ -19,13 +19,7 @@ REQUEST_LABEL = "inferfleet.io/errand"
 
 def ensure_runtime(context: ClusterContext, name: str, namespace: str) -> None:
     """An older release's runtime that someone deleted comes back as this one's, which reads the same formats."""
-    ref = Ref(kinds.CONFIG_MAP, namespace, name)
-    if context.kube.get(ref) is None:
-        try:
-            context.kube.apply(ref, runtime_config_map(name, namespace), None)
-        except ApiError as error:
-            if error.status != 409:
-                raise
+    ensure_config_map(context.kube, runtime_config_map(name, namespace))
 
 
 def _run(context: ClusterContext, request_id: str, asked: CacheJob) -> Json | None:

@@ -1,17 +1,20 @@
-"""What a survey learns beyond our own objects: verdicts, load, mount errors, draining nodes and prices."""
+"""What a survey learns beyond our own objects: checks, verdicts, load, mount errors, draining nodes and prices."""
 
 import time
 from collections.abc import Callable, Mapping
 
 from inferfleet.decide.cluster.analysis import Arm, Evidence
 from inferfleet.decide.cluster.autoscaler.scaling import scale
-from inferfleet.decide.cluster.live import Live, is_ready
+from inferfleet.decide.cluster.checks.outcome import JobState
+from inferfleet.decide.cluster.checks.progress import present_job
+from inferfleet.decide.cluster.live import Live, is_ready, timestamp
 from inferfleet.decide.cluster.observation.attention import is_moving
 from inferfleet.decide.cluster.observation.diagnosis import is_creating
 from inferfleet.decide.cluster.observation.eviction import is_draining
 from inferfleet.decide.cluster.observation.observe import Collected
 from inferfleet.flows.cluster.background import Background
 from inferfleet.flows.cluster.canary import CanaryAnalyzer
+from inferfleet.flows.cluster.check_jobs import job_state
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.inventory import count_gpus, if_allowed
 from inferfleet.flows.cluster.load_metrics import LoadMetrics
@@ -40,6 +43,7 @@ class Collectors:
         self._inventory = Background(context.state, Partition.CLUSTER, InventoryRecord, lambda _: on_result(INVENTORY))
         self._all = (self._analyses, self._scalers, self._inventory)
         self._mounts: dict[str, tuple[float, dict[str, str]]] = {}
+        self._check_jobs: dict[str, tuple[str | None, float, JobState]] = {}
         self._nodes: dict[str, NodeCost] | None = None
         self._draining: set[str] = set()
         self._draining_at = 0.0
@@ -82,11 +86,25 @@ class Collectors:
         eager = sweeping or previous is None or is_moving(work, previous, now)
         return Collected(
             mounts=self._mount_errors(live, previous, now),
+            check_job=self._check_job(work, live, previous, now),
             verdict=self._verdict(work, work.analysis_run, live, eager) if work.analysis_run else None,
             scaled=self._scaled(work, work.autoscale, live, eager) if work.autoscale else None,
             nodes=self._nodes,
             draining_nodes=self._draining,
         )
+
+    def _check_job(self, work: Work, live: Live, previous: Observation | None, now: float) -> JobState:
+        """The watches leave its pod out, so that is read when the Job changes, and now and then besides."""
+        name, progress = work.assignment.endpoint, previous.checks if previous else None
+        ref = present_job(work, progress) if progress and not progress.concluded and not progress.retry_at else None
+        version, at, state = self._check_jobs.pop(name, (None, 0.0, JobState()))
+        if ref is None or (job := live.objects.get(ref)) is None:
+            return JobState()
+        if version != job["metadata"]["resourceVersion"] or now - at >= LIST_SECONDS:
+            age = now - timestamp(job["metadata"]["creationTimestamp"])
+            at, state = now, job_state(self._context.kube, ref, with_events=age >= self._timings.grace_seconds)
+        self._check_jobs[name] = job["metadata"]["resourceVersion"], at, state
+        return state
 
     def _verdict(self, work: Work, run: AnalysisRun, live: Live, eager: bool) -> Verdict | None:
         pods = live.pods_by_revision(serving=True)

@@ -120,19 +120,24 @@ class Observer:
             if is_moving(work, latest, now):
                 self.moving.add(name)
                 self._desired[name] = desired
-            if self._retry_is_due(name, latest, now, sweeping):
+            if self._retry_is_due(name, previous, latest, now, sweeping):
                 lagging.append(name)
         return lagging
 
-    def _retry_is_due(self, name: str, observation: Observation, now: float, sweeping: bool) -> bool:
-        """Outside a sweep, `reconcile` is probably at work already on a new assignment, though not on drift."""
+    def _retry_is_due(
+        self, name: str, previous: Observation | None, observation: Observation, now: float, sweeping: bool
+    ) -> bool:
+        """Outside a sweep, `reconcile` is probably at work already on a new assignment, though not on drift.
+
+        Only news is sent at once. `reconcile` wakes a survey, so a repair that the cluster refuses would loop.
+        """
         if not needs_reconcile(observation):
             self._retries.pop(name, None)
             return False
         retry = self._retries.get(name)
         if retry is None or retry.generation != observation.generation:
             retry = self._retries[name] = _Retry(observation.generation, now)
-            sweeping |= observation.applied
+            sweeping |= observation.applied and not (previous and previous.applied and needs_reconcile(previous))
         if not sweeping and now - retry.at < retry.wait:
             return False
         retry.at, retry.wait = now, min(retry.wait * 1.5, self._context.settings.timings.sweep_seconds)

@@ -15,6 +15,7 @@ from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.diagnosis import redacted
 from inferfleet.decide.cluster.traffic import traffic_through
 from inferfleet.flows.cluster.cache_job import ensure_runtime
+from inferfleet.flows.cluster.check_jobs import keep_jobs
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.failures import outdated, store_failures
 from inferfleet.model.failure import Code, Failure, FailureError, failure
@@ -80,7 +81,8 @@ class _Writer:
                 if rendering.weights:
                     self.ensure_runtime(rendering.weights.runtime, rendering.namespace)
         # If someone else has the endpoint's name, creating its Service shows that before a pod can launch a node.
-        claims = [r for r in due.apply if r.kind is SERVICE and r.name == assignment.endpoint and r not in self.ours]
+        # And the Service has to leave a withheld revision out before that has a pod.
+        claims = [ref for ref in due.apply if ref.kind is SERVICE and ref.name == assignment.endpoint]
         # The rest is applied after a refusal, so that a bad revision cannot keep the good one from scaling.
         refusals = [
             refusal for ref in dict.fromkeys([*claims, *due.apply]) if (refusal := self._apply(ref, due.apply[ref]))
@@ -102,7 +104,8 @@ class _Writer:
         for revision, status in statuses.items():
             for name, uid in status.restart:
                 kube.delete(Ref(POD, work.renderings[revision].namespace, name), {"metadata": {"uid": uid}})
-        return refusals[-1] if refusals else due.blocked
+        blocked = keep_jobs(self.context, work, self.observation.checks if self.observation else None, self.ours)
+        return refusals[-1] if refusals else due.blocked or blocked
 
     def _apply(self, ref: Ref, apply: Apply) -> Failure | None:
         kube, live = self.context.kube, self.ours.get(ref)

@@ -19,15 +19,18 @@ from inferfleet.model.base import Json
 from inferfleet.model.resources import Partition, Resources
 from inferfleet.model.state import keys
 from inferfleet.model.state.assignment import Work
+from inferfleet.model.state.checks import CheckPolicy
 from inferfleet.model.state.cluster import CORDONED, DRAINING, ClusterSummary
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import Heartbeat, Observation
 from inferfleet.model.state.requests import (
     CACHE_JOB_PREFIX,
+    CHECK_PREFIX,
     LIFETIME_SECONDS,
     REQUEST_PREFIX,
     SWEEP,
     CacheJob,
+    CheckRequest,
     ClusterRequest,
 )
 from inferfleet.model.state.reservations import Reservations
@@ -165,3 +168,23 @@ def run_cache_job(control: Control, region: str, request_id: str, job: CacheJob)
     if stored is None or stored.report is None:
         control.queues.send([(cluster, CACHE_JOB_PREFIX + request_id)])
     return {"report": stored and stored.report}
+
+
+def check_pods(control: Control, name: str, regions: list[str], request_id: str) -> Json:
+    """Starts the checks, or says how they stand. The caller asks again until every region has answered."""
+    record, answers = control.state.endpoint(name), {}
+    if record.accepted.intent is None:
+        return {}
+    for cluster, deployment in record.deployments.items():
+        if deployment.region in (regions or [deployment.region]) and not deployment.probe:
+            state = control.state.cluster(cluster)
+            asked = state.read(Partition.REQUEST, CheckRequest, [request_id]).get(request_id)
+            if asked is None:
+                asked = CheckRequest(endpoint=name, policy=CheckPolicy.of(record.accepted.intent.policy))
+                state.write(Partition.REQUEST, request_id, asked, LIFETIME_SECONDS)
+            if not asked.answered:
+                control.queues.send([(cluster, CHECK_PREFIX + request_id)])
+            answers[deployment.region] = asked.model_dump(mode="json", include={"pods", "failure"}) | {
+                "answered": asked.answered
+            }
+    return answers

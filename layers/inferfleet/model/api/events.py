@@ -8,6 +8,7 @@ class EventType(StrEnum):
     REGION_STATE = "Region State Changed"
     ENDPOINT_DELETED = "Endpoint Deleted"
     ROLLOUT = "Rollout Changed"
+    CHECKS = "Checks Finished"
     COMMAND = "Rollout Command"
     RESTARTED = "Rollout Restarted"
     REPLICA_FREED = "Replica Freed"
@@ -24,6 +25,7 @@ MEANINGS = {
     EventType.REGION_STATE: "A region's state changed. Has its `region_status` entry and `previous_state`.",
     EventType.ENDPOINT_DELETED: "The last pod and object are gone.",
     EventType.ROLLOUT: "A rollout's phase or step changed. Has `status.rollout`.",
+    EventType.CHECKS: "Checks ended, or cannot run. Has `region`, `revision`, `outcome`, `message`.",
     EventType.COMMAND: "A `rollout.command` ran or was turned down. Has `id`, `action`, `accepted`, `message`.",
     EventType.RESTARTED: "An execution died and another goes on from its step. Has `revision`, `ended_execution`.",
     EventType.REPLICA_FREED: "There is no spare GPU, so an old replica makes room. Has `region`.",

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from inferfleet.model.api.analysis import Analysis
+from inferfleet.model.api.checks import BuiltinChecks, Checks
 from inferfleet.model.base import AnyCase, Real, Region, SetOrList, Unique, Whole, Word, Written
 
 CommandAction = Literal["approve", "pause", "resume", "promote", "abort", "retry", "rollback"]
@@ -59,12 +60,18 @@ class RolloutPolicy(Written):
         300, description="How long a new pod may wait for a GPU, port or volume before one old replica is freed for it."
     )
     allow_downtime: bool = Field(False, description="Free an old replica for the new pod even if it is the last.")
+    checks: Checks = Field([], description="Your own [checks](checks.md), which a new revision passes before traffic.")
+    builtin_checks: BuiltinChecks = Field(BuiltinChecks(), description="How it is compared with the stable revision.")
     analysis: Analysis = Field(Analysis(), description="How the canary is judged.")
     command: Command | None = Field(None, description="An order to the rollout. Taking it away undoes nothing.")
 
     @property
     def asks_approval(self) -> bool:
         return any(step.approve for step in self.steps)
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self.checks) or "all" not in self.builtin_checks.skip
 
     @field_validator("waves")
     @classmethod

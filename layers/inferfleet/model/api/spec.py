@@ -125,6 +125,11 @@ class Spec(Written):
     model_source: Annotated[ModelSource | None, REPLACE] = Field(
         None, description="`s3://bucket/prefix` or a Hugging Face `org/model[@revision]`."
     )
+    model_name: Annotated[
+        Annotated[Word, matching(r"(?a)\w[-./\w]{0,199}", "must be at most 200 letters, digits, '-', '_', '.' and '/'")]
+        | None,
+        REPLACE,
+    ] = Field(None, description="What callers give as `model`, whatever the weights. By default `endpoint_name`.")
     weights: Annotated[WeightsPolicy, REPLACE] = Field(WeightsPolicy(), description="How `model_source` is fetched.")
     model_path: Annotated[
         Annotated[Word, matching(r"(?!(.*/)?\.\.(/|$))[^\s$]{1,900}", "must be a path with no '..', '$' or spaces")]

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from inferfleet.checks.plan import Outcome
 from inferfleet.model.failure import Failure
 
 
@@ -61,6 +62,15 @@ class CanaryStatus(BaseModel):
     analysis: str | None = Field(description="`passing`, `failing`, `no_data`, `idle` or `no_metrics`.")
 
 
+class CheckStatus(BaseModel, frozen=True):
+    revision: str = Field(description="The revision that was checked.")
+    outcome: Outcome = Field(
+        description="`blocked` checks cannot run. `reported` had no stable revision to compare with, "
+        "and `skipped` found no API to ask."
+    )
+    message: str = Field(description="What passed, or what failed and how.")
+
+
 class RegionStatus(BaseModel):
     region: str = Field(description="The region.")
     state: RegionState = Field(description="`running` means that every pod of the assigned revision is ready.")
@@ -71,6 +81,7 @@ class RegionStatus(BaseModel):
     endpoint_url: str | None = Field(description="The gateway's URL and path; without one, the Service's.")
     revision: str | None = Field(description="The promoted revision.")
     canary: CanaryStatus | None = Field(None, description="While two revisions serve.")
+    checks: CheckStatus | None = Field(None, description="The present or last [checks](checks.md) there.")
     gpus: int = Field(0, description="GPUs that its pods hold.")
     instance_types: list[str] = Field([], description="What they run on.")
     cost_per_hour: float | None = Field(None, description="USD for their share of the nodes; absent if unknown.")

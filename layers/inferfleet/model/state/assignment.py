@@ -7,6 +7,7 @@ from inferfleet.model.base import Json
 from inferfleet.model.engines import Framework
 from inferfleet.model.state.analysis import AnalysisRun
 from inferfleet.model.state.base import Stored
+from inferfleet.model.state.checks import CheckRun
 from inferfleet.model.state.pins import Pin, PinRequest
 
 
@@ -69,6 +70,8 @@ class RevisionAssignment(Stored):
     """Its weight fell, and the gateway may not have caught up."""
     aborted: bool = False
     """Its rollout failed, so its traffic is cut at once. A person's `abort` drains it, and does not set this."""
+    withheld: bool = False
+    """It has yet to pass its checks, so no request may reach it, even if it has all the weight."""
     removing: bool = False
     lost: int = 0
     """Replicas that have failed for good. The disruption budget does not wait for these."""
@@ -152,6 +155,7 @@ class Work(Stored):
     sources: dict[str, RevisionSource] = {}
     files: dict[str, dict[str, str]] = {}
     """By revision: what its pods find mounted."""
+    check_run: CheckRun | None = None
     analysis_run: AnalysisRun | None = None
     autoscale: Autoscale | None = None
     placed: bool = False

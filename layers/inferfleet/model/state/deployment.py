@@ -5,6 +5,7 @@ from typing import Literal
 from inferfleet.model.state.analysis import AnalysisRun
 from inferfleet.model.state.assignment import Assignment, Autoscale
 from inferfleet.model.state.base import Stored
+from inferfleet.model.state.checks import CheckRun
 
 Change = Literal["create", "update", "up", "down", "auto_up", "auto_down"]
 
@@ -31,6 +32,7 @@ class ClusterDeployment(Stored):
     region: str
     since: float
     assignment: Assignment
+    check_run: CheckRun | None = None
     analysis_run: AnalysisRun | None = None
     autoscale: Autoscale | None = None
     probe: bool = False

@@ -46,7 +46,7 @@ def observation(cluster: str, endpoint: str) -> Key[Observation]:
 
 
 def events(endpoint: str, at: float, version: int) -> Key[EventBatch]:
-    return Key(Partition.EVENT.of(endpoint), f"{int(at * 1000):015}-{version}", EventBatch)
+    return Key(Partition.EVENT.of(endpoint), f"{round(at * 1000):015}-{version}", EventBatch)
 
 
 def inventory(cluster: str) -> Key[InventoryRecord]:

@@ -6,6 +6,7 @@ from inferfleet.model.failure import Failure
 from inferfleet.model.state.analysis import Verdict
 from inferfleet.model.state.assignment import Assignment, Rendering, RevisionAssignment, RevisionSource, ScaledCount
 from inferfleet.model.state.base import Stored
+from inferfleet.model.state.checks import CheckProgress
 from inferfleet.model.state.drift import Drift
 
 
@@ -117,6 +118,7 @@ class Observation(Stored):
     found: list[Found] = Field(default_factory=list)
     newest_generation: int = 0
     """The highest on any object, when that is above the assignment's."""
+    checks: CheckProgress | None = None
     verdict: Verdict | None = None
     warming: str | None = None
     """How the fetch ahead of a wave stands."""

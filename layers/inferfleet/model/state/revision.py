@@ -19,6 +19,7 @@ class Revision(Stored):
     pin: PinRequest | None = None
     weights: str | None = None
     """The identity of its manifest."""
+    weights_bytes: int | None = None
     pinned_source: str | None = None
     """What the engine is given in place of `model_source`."""
     config: str | None = None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from inferfleet.model.api.status import CommandStatus
+from inferfleet.model.api.status import CheckStatus, CommandStatus
 from inferfleet.model.failure import Failure
 from inferfleet.model.state.accepted import HeldCanary
 from inferfleet.model.state.base import Stored
@@ -36,6 +36,8 @@ class ClusterProgress(Stored):
     """The number of its wave, from 1, once that has begun."""
     no_baseline: bool = False
     """Nothing served when its wave began, so the new revision started there at 100%."""
+    checking: bool = False
+    """Its wave has begun, and the new revision has yet to pass its checks there."""
     warm: bool = False
     """It had the held canary's pods before its wave: this rollout promotes them, or they were adopted."""
     stranded: bool = False
@@ -139,6 +141,8 @@ class Entry(Stored):
     request_id: str | None
     outcome: Outcome = "started"
     message: str = ""
+    checks: dict[str, CheckStatus] = Field(default_factory=dict)
+    """By region, as is the evidence."""
     evidence: dict[str, dict[str, float]] = Field(default_factory=dict)
 
 
@@ -172,6 +176,8 @@ class Releases(Stored):
     """The last revision that was proven in every cluster, which is what a new cluster starts with."""
     baselines: dict[str, Baseline] = Field(default_factory=dict)
     """By cluster. One has none until a revision has served somewhere."""
+    unchecked: str | None = None
+    """The endpoint's first revision, until a cluster has reported on its answers."""
     rollout: Rollout | None = None
     """The present or the last one."""
     blocked: dict[str, Failure] = Field(default_factory=dict)

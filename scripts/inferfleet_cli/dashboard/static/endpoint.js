@@ -39,6 +39,7 @@ function regionsCard(regions) {
     ["Instances", instanceTypes, "tight"],
     ["Notes", (one) => [
       one.error && h("div", { class: "error" }, one.error),
+      note("Checks", one.checks && `${one.checks.outcome} for ${one.checks.revision}` + (one.checks.message && `: ${one.checks.message}`)),
       note("Scaling", one.scaling),
       note("Weights", one.weights),
       note("URL", code(one.endpoint_url)),

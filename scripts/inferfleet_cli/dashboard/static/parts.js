@@ -4,10 +4,10 @@ import { h } from "./dom.js";
 import { count, words } from "./format.js";
 
 const TONES = {
-  good: ["HEALTHY", "running", "completed", "passing", "done", "chosen"],
+  good: ["HEALTHY", "running", "completed", "passing", "passed", "done", "chosen"],
   bad: ["DEPLOY_FAILED", "UNHEALTHY", "error", "failed", "failing", "rolling_back", "rolled_back"],
   busy: ["UPDATING", "UPSCALING", "DOWNSCALING", "creating", "updating", "progressing", "baking", "started"],
-  warn: ["paused", "awaiting_approval", "holding", "no_data", "no_metrics", "stopping", "deleting", "drift"],
+  warn: ["paused", "awaiting_approval", "holding", "no_data", "blocked", "no_metrics", "stopping", "deleting", "drift"],
 };
 
 export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "idle";

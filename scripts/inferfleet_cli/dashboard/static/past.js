@@ -20,6 +20,8 @@ function revision(entry) {
       h("small", {}, moment(entry.at), entry.by && ` by ${entry.by}`,
         entry.differences && ` · against ${entry.compared_with}`)),
     entry.message ? h("p", {}, entry.message) : null,
+    Object.entries(entry.checks).map(([region, one]) =>
+      h("p", { class: "checks" }, `Checks in ${region} `, badge(one.outcome), " ", one.message)),
     entry.differences ? h("ul", { class: "diff" }, entry.differences.map(difference)) : quiet(code(entry.image)));
 }
 

@@ -10,6 +10,9 @@ const MEASURES = [
   { title: "Error rate", field: "error_rate", format: percent, least: 0.01 },
   { title: "Mean latency", field: "latency_ms", format: duration, least: 1 },
   { title: "Mean time to first token", field: "first_token_ms", format: duration, least: 1 },
+  { title: "Mean time per output token", field: "per_token_ms", format: duration, least: 1 },
+  { title: "Refused with a 4xx", field: "refused_rate", format: percent, least: 0.01 },
+  { title: "Broke off after a 200", field: "dropped_rate", format: percent, least: 0.01 },
 ];
 const ENDED = ["rolling_back", "rolled_back", "superseded"];
 

@@ -27,15 +27,19 @@ class Builder:
     def ref(self, kind: Kind, revision: str) -> Ref:
         return Ref(kind, self.renderings[revision].namespace, revision_name(self.assignment.endpoint, revision))
 
-    def service(self, revision: str, *, every_revision: bool = False) -> Json:
-        """The spec of a Service with this revision's ports."""
+    def service(self, revision: str, selecting: dict[str, str] | None = None) -> Json:
+        """The spec of a Service with this revision's ports. By default it selects that revision's pods."""
         serving = {"name": SERVING_PORT, "port": SERVICE_PORT, "protocol": "TCP"}
         return {
-            "selector": self.selector(None if every_revision else revision) | {SERVES: "true"},
+            "selector": (selecting or self.selector(revision)) | {SERVES: "true"},
             "ports": [
                 port | {"targetPort": port["name"]} for port in (serving, *self.renderings[revision].extra_ports)
             ],
         }
+
+    @property
+    def no_pods(self) -> dict[str, str]:
+        return self.selector("withheld")
 
     def fronts(self, candidates: list[RevisionAssignment]) -> dict[str, str]:
         """By namespace, the revision behind the endpoint's own Service. An endpoint that moves has two namespaces."""

@@ -12,7 +12,7 @@ def is_moving(work: Work, observation: Observation, now: float) -> bool:
     """Whether something is about to happen that the control plane waits for."""
     if observation.absent:
         return False
-    run, verdict, eviction = work.analysis_run, observation.verdict, observation.eviction
+    run, verdict, eviction, checks = work.analysis_run, observation.verdict, observation.eviction, observation.checks
     judging = run is not None and (verdict is None or run.stage is None or verdict.held != run.stage)
     if judging and run and run.stage is not None and verdict and verdict.outcome not in ("no_data", "failing"):
         return True
@@ -20,6 +20,7 @@ def is_moving(work: Work, observation: Observation, now: float) -> bool:
         return True
     return now - observation.changed_at < PATIENCE_SECONDS and (
         judging
+        or (checks is not None and not checks.concluded and checks.retry_at is None)
         or eviction is not None
         or not observation.routed
         or observation.drift.repair
@@ -31,6 +32,7 @@ def is_moving(work: Work, observation: Observation, now: float) -> bool:
 def needs_reconcile(observation: Observation) -> bool:
     """What is `found` or `absent` is for the control plane to answer."""
     mendable = any(one.restart or one.runtime_missing for one in observation.revisions.values())
+    mendable |= observation.checks is not None and observation.checks.job_due
     lags = not observation.applied or observation.drift.repair or mendable
     return lags and not (observation.found or observation.absent)
 

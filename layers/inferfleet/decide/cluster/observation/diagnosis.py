@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from inferfleet.decide.cluster.live import condition, containers_of, has_condition, is_terminating
+from inferfleet.decide.cluster.live import condition, containers_of, has_condition, is_terminating, timestamp
 from inferfleet.decide.render.pod_policy import values_at
-from inferfleet.model.base import Json
+from inferfleet.model.base import Json, as_map
 from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.names import WEIGHTS_CONTAINER
 from inferfleet.model.state.assignment import Rendering
 
-CRASHES = (Code.CRASH_LOOP, Code.OUT_OF_MEMORY)
+CRASHES = (Code.CRASH_LOOP, Code.OUT_OF_MEMORY, Code.OUT_OF_DISK)
 _WAITING = {
     "ErrImagePull": Code.IMAGE_PULL,
     "ImagePullBackOff": Code.IMAGE_PULL,
@@ -28,6 +28,8 @@ _TELLING = [
 ]
 # The scheduler's reasons for ruling a node out that no pod's leaving would change.
 _OF_THE_NODE = re.compile(r"node affinity|node selector|NodeAffinity|taint|were unschedulable")
+# The kubelet's reasons for an eviction that concern the disk.
+_OF_THE_DISK = re.compile(r"ephemeral.(local )?storage|EmptyDir|DiskPressure|inodes")
 
 
 class Cause(NamedTuple):
@@ -37,9 +39,19 @@ class Cause(NamedTuple):
 
 
 def redacted(text: str, renderings: Iterable[Rendering]) -> str:
-    """The cluster's words without the env values that it may have quoted."""
-    paths = ("spec.containers.*.env.*.value", "spec.initContainers.*.env.*.value")
-    values = {str(value) for one in renderings for path in paths for value in values_at(one.template, path)}
+    return without_env_values(text, (one.template for one in renderings))
+
+
+def without_env_values(text: str, templates: Iterable[Json]) -> str:
+    """The words of a cluster or a model, which may quote the env values of these pod templates."""
+    paths = ("spec.containers.*.env.*", "spec.initContainers.*.env.*")
+    variables = (as_map(one) for template in templates for path in paths for one in values_at(template, path))
+    # The model's source and name are ours, and no secret.
+    values = {
+        str(one["value"])
+        for one in variables
+        if "value" in one and not str(one.get("name")).startswith("INFERFLEET_MODEL")
+    }
     for value in sorted(values, key=len, reverse=True):
         for spelling in {value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}:
             # A value such as 1 or true is only recognisable in quotes.
@@ -123,7 +135,7 @@ def lacks_runtime(unready: list[Json], mounts: Mapping[str, str], rendering: Ren
     return rendering.weights is not None and any(rendering.weights.runtime in error for error in errors)
 
 
-def _pod_causes(pod: Json, mounts: Mapping[str, str]) -> Iterator[Cause]:
+def pod_causes(pod: Json, mounts: Mapping[str, str]) -> Iterator[Cause]:
     status = pod.get("status", {})
     scheduled = condition(status, "PodScheduled")
     if scheduled.get("status") == "False":
@@ -145,7 +157,7 @@ def _pod_causes(pod: Json, mounts: Mapping[str, str]) -> Iterator[Cause]:
 
 def pod_cause(workloads: list[Json], unready: list[Json], mounts: Mapping[str, str], rendering: Rendering) -> Cause:
     """Why a revision is short of ready pods. `mounts` has the last mount error by pod UID."""
-    causes = [cause for pod in unready for cause in _pod_causes(pod, mounts)]
+    causes = [cause for pod in unready for cause in pod_causes(pod, mounts)]
     for workload in (one for one in workloads if has_condition(one, "ReplicaFailure")):
         refusal = condition(workload["status"], "ReplicaFailure").get("message", "")
         reason, over_quota = re.sub(r'^pods "[^"]*" is ', "a pod is ", refusal), "exceeded quota" in refusal
@@ -157,3 +169,15 @@ def pod_cause(workloads: list[Json], unready: list[Json], mounts: Mapping[str, s
 
 def restarts(unready: list[Json]) -> int:
     return max((int(one.get("restartCount", 0)) for pod in unready for one in containers_of(pod)), default=0)
+
+
+def disk_evictions(pods: Iterable[Json], since: float) -> list[Cause]:
+    """An evicted pod stays until it is collected, so those from before `since` explain nothing of the present."""
+    found = []
+    for status in (pod.get("status", {}) for pod in pods):
+        if status.get("reason") == "Evicted" and _OF_THE_DISK.search(said := status.get("message", "")):
+            times = (one.get("lastTransitionTime") for one in status.get("conditions") or [])
+            if (at := max(filter(None, times), default=status.get("startTime"))) and timestamp(at) >= since:
+                advice = "use nodes with larger disks or a model_claim, or request more ephemeral-storage"
+                found.append(Cause(Code.OUT_OF_DISK, f"a pod was evicted for disk: {said.split('. ')[0]}; {advice}"))
+    return found

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 
-from inferfleet.decide.cluster.live import condition, is_ready, is_terminating, labels_of
+from inferfleet.decide.cluster.live import condition, is_ready, is_terminating, labels_of, timestamp
 from inferfleet.decide.cluster.objects.workloads import Workload
 from inferfleet.decide.cluster.observation.diagnosis import has_crashed
 from inferfleet.model.base import Json
@@ -18,7 +17,7 @@ def _unschedulable_since(pod: Json) -> float | None:
     if is_terminating(pod) or scheduled.get("reason") != "Unschedulable":
         return None
     since = scheduled.get("lastTransitionTime") or pod["metadata"]["creationTimestamp"]
-    return datetime.fromisoformat(since).timestamp()
+    return timestamp(since)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +57,8 @@ class Replica:
         since = self.waiting_since
         if not self.placed or since is None or not self.staying:
             return False
-        created = datetime.fromisoformat(min(pod["metadata"]["creationTimestamp"] for pod in self.placed))
-        return now - max(since, created.timestamp()) >= gang.timeout_seconds
+        created = timestamp(min(pod["metadata"]["creationTimestamp"] for pod in self.placed))
+        return now - max(since, created) >= gang.timeout_seconds
 
 
 def replicas_of(pods: list[Json], size: int) -> list[Replica]:

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from inferfleet.decide.cluster.checks.outcome import JobState
+from inferfleet.decide.cluster.checks.progress import follow
 from inferfleet.decide.cluster.drift.findings import findings, track
-from inferfleet.decide.cluster.live import Live, generation_of, has_condition
+from inferfleet.decide.cluster.live import Live, generation_of, has_condition, was_written_by_us
 from inferfleet.decide.cluster.objects.changes import is_absent, lagging, surplus
 from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.objects.memory import unaccounted
@@ -29,6 +31,7 @@ class Collected:
     """What the survey learned beyond the endpoint's own objects."""
 
     mounts: Mapping[str, str] = field(default_factory=dict)
+    check_job: JobState = field(default_factory=JobState)
     verdict: Verdict | None = None
     scaled: Scaled | None = None
     nodes: Mapping[str, NodeCost] = field(default_factory=dict)
@@ -53,7 +56,7 @@ def _bill(work: Work, pods: Mapping[str, list[Json]], nodes: Mapping[str, NodeCo
 
 def _prefetch(work: Work, live: Live) -> tuple[str | None, list[str]]:
     """How the fetch ahead of a wave stands, and the weights' identity once they are cached."""
-    job = next((found for ref, found in live.objects.items() if ref.kind is JOB), None)
+    job = next((found for ref, found in live.objects.items() if ref.kind is JOB and was_written_by_us(found)), None)
     weights = work.renderings[work.assignment.warming].weights if work.assignment.warming else None
     if job is None or weights is None:
         return None, []
@@ -71,7 +74,7 @@ def _revisions(
 
     def status(one: RevisionAssignment, *, room_wanted: bool = False) -> RevisionStatus:
         own, before = pods.get(one.revision, []), previous.of(one.revision)
-        return revision_status(work, one, live.objects, own, mounts, before, clock, room_wanted=room_wanted)
+        return revision_status(work, one, live, own, mounts, before, clock, room_wanted=room_wanted)
 
     revisions = {assigned.revision: status(assigned) for assigned in work.assignment.revisions}
     problems = {name: one.problem for name, one in revisions.items() if one.problem and one.problem.contended}
@@ -125,6 +128,7 @@ def observe(
         drained=drained,
         found=found,
         newest_generation=newest if newest > assignment.generation else 0,
+        checks=follow(work, live, revisions, collected.check_job, previous.checks, timings.grace_seconds, now),
         verdict=previous.verdict if _gist(verdict) == _gist(previous.verdict) else verdict,
         warming=warming,
         cached=sorted(

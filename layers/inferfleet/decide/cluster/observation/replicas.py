@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from inferfleet.decide.cluster.live import is_ready, is_terminating
+from inferfleet.decide.cluster.live import Live, is_ready, is_terminating, labels_of
 from inferfleet.decide.cluster.objects.workloads import workloads
 from inferfleet.decide.cluster.observation import groups
 from inferfleet.decide.cluster.observation.diagnosis import (
     CRASHES,
     Cause,
+    disk_evictions,
     has_crashed,
     lacks_runtime,
     pod_cause,
@@ -18,7 +19,7 @@ from inferfleet.decide.cluster.observation.diagnosis import (
 from inferfleet.model.api.settings import Timings
 from inferfleet.model.base import Json
 from inferfleet.model.failure import NO_ROOM, Action, Code, failure
-from inferfleet.model.kinds import Objects
+from inferfleet.model.names import REVISION
 from inferfleet.model.state.assignment import RevisionAssignment, Work
 from inferfleet.model.state.observation import OngoingFailure, RevisionStatus, SpotStatus
 
@@ -52,7 +53,7 @@ class Clock:
 def revision_status(
     work: Work,
     assigned: RevisionAssignment,
-    objects: Objects,
+    live: Live,
     pods: list[Json],
     mounts: Mapping[str, str],
     before: RevisionStatus,
@@ -64,8 +65,9 @@ def revision_status(
     rendering, max_restarts = work.renderings[assigned.revision], work.assignment.max_restarts
     runs = workloads(work.assignment.endpoint, assigned, rendering)
     every = groups.replicas_of(pods, rendering.pods_per_replica)
-    live = [objects[run.ref] for run in runs if run.ref in objects]
-    if not live:
+    objects = live.objects
+    present = [objects[run.ref] for run in runs if run.ref in objects]
+    if not present:
         return RevisionStatus(pods=len(every))
     vacant = groups.vacancies(every, runs)
     replicas = [one for one in every if one not in vacant]
@@ -80,7 +82,7 @@ def revision_status(
     }
     # Standbys, vacancies, cover for spot and groups that were given back make the workloads differ on purpose.
     beyond = sum(run.replicas for run in runs) - assigned.replicas
-    wanted = max(sum(one["spec"]["replicas"] for one in live) - beyond, 0)
+    wanted = max(sum(one["spec"]["replicas"] for one in present) - beyond, 0)
     cover = max(beyond - assigned.standby - sum(run.vacancies for run in runs), 0)
     waiting = {one: since for one in replicas if one.capacity == "spot" and (since := one.waiting_since)}
 
@@ -118,17 +120,21 @@ def revision_status(
     if assigned.standby and sum(one.staying for one in counted) >= wanted:
         # The standby is the replica that has got least far, or the one that the workload could not create.
         counted = sorted(counted, key=lambda one: (not one.staying, not one.ready, not one.placed))[:wanted]
-        live = []
+        present = []
     judged = [pod for one in counted for pod in one.pods]
     # A gang's crash shows only in pods that are already being replaced.
     unready = [pod for pod in judged if not is_ready(pod) and (not is_terminating(pod) or (gang and has_crashed(pod)))]
     earlier = before.problem if status.ready <= before.ready and status.replicas == before.replicas else None
-    cause = pod_cause(live, unready, mounts, rendering)
+    cause = pod_cause(present, unready, mounts, rendering)
     crashed, crashes = [], restarts(unready)
     if gang:
         crashed = groups.crashed_groups(replicas, before.crashed, max_restarts)
         crashes = max((one.recreations for one in crashed), default=0)
         cause = _gang_cause(cause, before.problem if crashed else earlier, assigned, status)
+    own = (pod for pod in live.pods if labels_of(pod).get(REVISION) == assigned.revision)
+    # The pod that replaces an evicted one is merely loading, until it is evicted too.
+    if cause.code is Code.NOT_READY and (evictions := disk_evictions(own, clock.now - rendering.startup_seconds)):
+        cause, crashes = min(evictions), len(evictions) - 1
     spent = cause.code in CRASHES and crashes >= max_restarts
     return status.but(
         problem=clock.problem(cause, earlier, rendering.startup_seconds, out_of_restarts=spent),

@@ -12,6 +12,8 @@ from inferfleet.model.kinds import GATEWAY_CLASS, GRANT, ROUTE, SERVICE, Kind, O
 from inferfleet.model.names import SERVICE_PORT
 from inferfleet.model.state.assignment import RevisionAssignment
 
+CLOSED = "/.withheld"
+
 
 def route_weights(revisions: Iterable[RevisionAssignment]) -> dict[str, int]:
     """Weights are percentages if those are whole, and else thousandths, since AWS's load balancer takes at most 999."""
@@ -24,7 +26,8 @@ def route_weights(revisions: Iterable[RevisionAssignment]) -> dict[str, int]:
 def routed_path(objects: Objects) -> str | None:
     """The path of an endpoint's HTTPRoute, as the cluster has it."""
     rules = (rule for ref, live in objects.items() if ref.kind is ROUTE for rule in live["spec"].get("rules", []))
-    return next((match.get("path", {}).get("value") for rule in rules for match in rule.get("matches", [])), None)
+    paths = (match.get("path", {}).get("value", "") for rule in rules for match in rule.get("matches", []))
+    return next((path.removesuffix(CLOSED) for path in paths), None)
 
 
 class RouteTraffic(Traffic):
@@ -39,7 +42,9 @@ class RouteTraffic(Traffic):
     def add_objects(self, build: Builder) -> None:
         served = [assigned for assigned in build.assignment.kept if assigned.served]
         for namespace, revision in build.fronts(served).items():
-            build.add(Ref(SERVICE, namespace, build.assignment.endpoint), build.service(revision))
+            withheld = any(one.withheld for one in served if one.revision == revision)
+            front = build.service(revision, build.no_pods if withheld else None)
+            build.add(Ref(SERVICE, namespace, build.assignment.endpoint), front)
             self._add_route(build, namespace)
 
     def _add_route(self, build: Builder, namespace: str) -> None:
@@ -57,8 +62,10 @@ class RouteTraffic(Traffic):
         # The schema's defaults are spelled out, since these lists can only be compared whole.
         parent = {"group": ROUTE.group, "kind": "Gateway", "name": gateway.name, "namespace": gateway.namespace}
         rewrite = {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/"}}
+        # A route cannot have only weights of 0, and an ALB's pods turn ready only behind one. So it is moved aside.
+        closed = any(one.withheld and one.weight for one in assignment.kept)
         rule = {
-            "matches": [{"path": {"type": "PathPrefix", "value": assignment.path}}],
+            "matches": [{"path": {"type": "PathPrefix", "value": assignment.path + CLOSED * closed}}],
             "filters": [{"type": "URLRewrite", "urlRewrite": rewrite}],
             "backendRefs": backends,
             **({"timeouts": {"request": self.request_timeout}} if self.request_timeout else {}),

@@ -26,7 +26,13 @@ class Traffic:
     def add_objects(self, build: Builder) -> None:
         """Adds what leads requests to the revisions' Services or pods."""
         for namespace, revision in build.fronts(build.assignment.kept).items():
-            build.add(Ref(SERVICE, namespace, build.assignment.endpoint), build.service(revision, every_revision=True))
+            here = [one for one in build.assignment.kept if build.renderings[one.revision].namespace == namespace]
+            selecting = build.selector()
+            if any(one.withheld for one in here):
+                # A selector cannot leave one revision out, so it names the one that is to serve meanwhile.
+                others = sorted((one for one in here if not one.withheld), key=lambda one: (one.weight, one.replicas))
+                selecting = build.selector(others[-1].revision) if others else build.no_pods
+            build.add(Ref(SERVICE, namespace, build.assignment.endpoint), build.service(revision, selecting))
 
     def held_back(self, starting: Objects, list_objects: ListObjects) -> dict[Ref, Failure]:
         """Which of the workloads that are about to get their first pods must wait, and why."""

@@ -52,7 +52,9 @@ class Catalog:
         if known is None or not known.renderable:
             if pin and pin.identity:
                 text = self.snapshot.with_rows(self.rows).existing(keys.manifest(name, pin.identity)).text
-                revision = revision.but(pin=pin.request, pinned_source=_pinned_source(pin, Manifest.loads(text)))
+                revision = revision.but(
+                    pin=pin.request, pinned_source=_pinned_source(pin, Manifest.loads(text)), weights_bytes=pin.size
+                )
             if known:
                 revision = revision.but(renderings=self.revision(revision.id).renderings)
             self._store(revision, (known and known.pin) or (pin.request.key if pin else None))

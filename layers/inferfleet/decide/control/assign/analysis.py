@@ -16,7 +16,7 @@ def analysis_run(
         return None
     canary, earlier = deployment.assignment.revision(rollout.revision), deployment.analysis_run
     earlier = earlier if earlier and earlier.id == rollout.id else None
-    if canary is None or canary.aborted or not canary.replicas or not (earlier or canary.weight):
+    if canary is None or canary.aborted or canary.withheld or not canary.replicas or not (earlier or canary.weight):
         return None
     stage, hold = (earlier.stage, earlier.hold_seconds) if earlier else (None, 0.0)
     if progress.in_wave and (step := rollout.step):
@@ -34,4 +34,7 @@ def analysis_run(
         hold_seconds=hold,
         regions=len(rollout.clusters),
         analysis=intent.policy.analysis,
+        checked=earlier.checked
+        if earlier
+        else snapshot.record.deployments.get(cluster, deployment).check_run is not None,
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from inferfleet.decide.control import discovery
 from inferfleet.decide.control.assign import generations
 from inferfleet.decide.control.assign.analysis import analysis_run
+from inferfleet.decide.control.assign.checks import check_run
 from inferfleet.decide.control.assign.shift import Draft, shift
 from inferfleet.decide.control.assign.shortage import with_shortage
 from inferfleet.decide.control.assign.work import Renderer
@@ -63,7 +64,7 @@ def is_abandoned(snapshot: Snapshot, record: Endpoint, cluster: str) -> bool:
 
 
 def _instructions(deployment: ClusterDeployment) -> object:
-    return deployment.assignment, deployment.analysis_run, deployment.autoscale
+    return deployment.assignment, deployment.check_run, deployment.analysis_run, deployment.autoscale
 
 
 def _is_done(snapshot: Snapshot, record: Endpoint, cluster: str, deployment: ClusterDeployment) -> bool:
@@ -119,6 +120,7 @@ def _next(
     updated = assignment is not stored and _layout(assignment) != _layout(stored)
     return deployment.but(
         change=None if settled else deployment.change or ("update" if updated else None),
+        check_run=check_run(record, cluster, deployment, target),
         analysis_run=analysis_run(snapshot, record, cluster, deployment, arrived=arrived),
     )
 

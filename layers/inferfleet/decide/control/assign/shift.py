@@ -19,11 +19,12 @@ class Draft:
     served: bool = False
     draining: bool = False
     aborted: bool = False
+    withheld: bool = False
     removing: bool = False
 
     @classmethod
     def of(cls, one: RevisionAssignment) -> "Draft":
-        return cls(one.revision, one.replicas, one.weight, one.served, one.draining, one.aborted, one.removing)
+        return cls(*(getattr(one, name) for name in cls.__slots__))
 
 
 def shift(
@@ -45,6 +46,9 @@ def shift(
         draft.draining &= not drained
         draft.aborted = (draft.aborted or draft.revision == failed) and draft.revision not in wanted
         draft.removing &= draft.revision not in wanted
+        # A revision that was adopted with traffic keeps it while it is checked again.
+        unchecked = draft.revision == target.unchecked and (draft.withheld or not draft.weight)
+        draft.withheld = unchecked or (draft.withheld and draft.revision not in wanted)
     step = _Step(deployment, target, observed, wanted, [draft for draft in drafts if not draft.removing])
     promoted = step.move_traffic()
     step.resize()
@@ -86,7 +90,7 @@ class _Step:
         """Returns the revision that is promoted afterwards."""
         target, observed, drafts = self.target, self.observed, self.drafts
         promoted, stable = self.deployment.assignment.promoted, next(d for d in drafts if d.revision == target.stable)
-        serving = [draft for draft in drafts if self._ready(draft)]
+        serving = [draft for draft in drafts if self._ready(draft) and not draft.withheld]
         nothing_serves = (observed.current or observed.refused) and not serving and target.canary is None
         if not target.replicas or nothing_serves or not any(draft.replicas for draft in drafts):
             for draft in drafts:
@@ -118,7 +122,7 @@ class _Step:
 
     def _follow_capacity(self, serving: list[Draft]) -> None:
         """Traffic goes towards each revision's share, as far as its ready pods carry it."""
-        for to in serving:
+        for to in (draft for draft in serving if draft.revision != self.target.unchecked):
             capacity = 100 * self._ready(to) / self.carrying if self.carrying > 0 else 100
             for source in self.drafts:
                 excess = source.weight - self._share(source).weight

@@ -44,6 +44,7 @@ class Renderer:
             renderings={id: self.rendering(id, cluster) for id in ids},
             sources={one.id: source for one in revisions if (source := self._source(one))},
             files={one.id: files for one in revisions if (files := self._files(one))},
+            check_run=deployment.check_run,
             analysis_run=deployment.analysis_run,
             autoscale=deployment.autoscale,
             placed=record.allocations.placed is not None,

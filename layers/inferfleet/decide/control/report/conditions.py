@@ -4,6 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from inferfleet.decide.control.observed import ObservedState
+from inferfleet.decide.control.rollout.checks import progress_of
 from inferfleet.decide.control.rollout.targets import Target
 from inferfleet.model.api.status import RegionState, State, Trigger
 from inferfleet.model.failure import Action, Code, Failure, failure
@@ -104,6 +105,11 @@ def condition_of(record: Endpoint, cluster: str, target: Target | None, observed
         rollout = record.releases.active
         unasked = change in ("auto_up", "auto_down") or (rollout and revision != rollout.revision)
         return RegionCondition(Situation.DEGRADED if unasked else Situation.FAILED, cause)
+    checks = progress_of(deployment, observed) if target.unchecked and not record.releases.active else None
+    if checks and checks.outcome == "failed":
+        return RegionCondition(Situation.FAILED, failure(Code.CHECK_FAILED, checks.message))
+    if checks and checks.outcome == "blocked":
+        cause = failure(Code.CHECK_BLOCKED, f"the checks cannot run: {checks.message}")
     if change == "create" and observation is None:
         return RegionCondition(Situation.PENDING, cause)
     return RegionCondition(_UNDER_WAY[change], None if cause and cause.code is Code.NOT_READY else cause)

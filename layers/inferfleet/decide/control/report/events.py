@@ -30,6 +30,11 @@ def events_of(snapshot: Snapshot, after: Endpoint) -> Iterator[Event]:
         yield _event(EventType.PLACED, regions=chosen, rejections=rejections)
     for cluster in before.deployments:
         yield from _of_cluster(snapshot, after, cluster)
+    if after.releases.history is not before.releases.history:
+        known = [pair for entry in before.releases.history for pair in entry.checks.items()]
+        for region, checks in (pair for entry in after.releases.history for pair in entry.checks.items()):
+            if (region, checks) not in known:
+                yield _event(EventType.CHECKS, region=region, **checks.model_dump())
     answer, command = after.releases.answer, after.accepted.command
     # An answer that the item shows already was only read back from it, after a loss of the state table.
     shown = discovery.dig(snapshot.item, "status", "command")

@@ -18,6 +18,7 @@ from inferfleet.model.state.rollout import ClusterPhase, Rollout, RolloutState
 _FAILED_BY = {
     "configuration": Trigger.INVALID_CONFIG,
     "apply": Trigger.INVALID_CONFIG,
+    "checks": Trigger.ANALYSIS_FAILED,
     "analysis": Trigger.ANALYSIS_FAILED,
     "rollout": Trigger.CONFIG_UPDATE_COMPLETED,
     "cluster": Trigger.INTERNAL_ERROR,

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.report.conditions import RegionCondition
+from inferfleet.decide.control.rollout.checks import status_of
 from inferfleet.decide.control.rollout.gate import verdict_of
 from inferfleet.decide.control.rollout.targets import Target
 from inferfleet.decide.control.snapshot import Snapshot
-from inferfleet.model.api.status import CanaryStatus, RegionStatus
+from inferfleet.model.api.status import CanaryStatus, CheckStatus, RegionStatus
 from inferfleet.model.failure import clip
 from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.endpoint import Endpoint
@@ -34,6 +35,7 @@ def region_status(
         endpoint_url=_url(record.name, deployment),
         revision=assignment.promoted,
         canary=_canary(deployment, observed),
+        checks=_checks(record, deployment, observed),
         gpus=sum(observation.bill.gpus.values()),
         instance_types=sorted(filter(None, observation.bill.gpus)),
         cost_per_hour=observation.bill.per_hour,
@@ -63,6 +65,15 @@ def _canary(deployment: ClusterDeployment, observed: ObservedState) -> CanarySta
     weight = canary.weight if assignment.gateway else 100 * ready / observed.ready if ready else 0
     analysis = verdict.outcome if verdict else None
     return CanaryStatus(revision=canary.revision, weight=round(weight), replicas_ready=ready, analysis=analysis)
+
+
+def _checks(record: Endpoint, deployment: ClusterDeployment, observed: ObservedState) -> CheckStatus | None:
+    """A run that holds nothing up is shown only when it is over, which saves a write."""
+    run = deployment.check_run
+    if run and not run.only_reports and (present := status_of(deployment, observed)):
+        return present
+    past = (entry.checks.get(deployment.region) for entry in reversed(record.releases.history))
+    return next(filter(None, past), None)
 
 
 def _weights(record: Endpoint, promoted: str | None, observation: Observation) -> str | None:

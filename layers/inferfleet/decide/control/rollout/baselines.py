@@ -1,9 +1,10 @@
 """Which revision is stable, in each cluster and for the endpoint."""
 
 from inferfleet.decide.control import discovery
-from inferfleet.decide.control.rollout import history
+from inferfleet.decide.control.rollout import checks, history
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.observation import Found
 from inferfleet.model.state.rollout import Baseline, Releases
 
 
@@ -11,22 +12,35 @@ def _on(revision: str) -> Baseline:
     return Baseline(stable=revision, serving=revision)
 
 
+def _adopted(snapshot: Snapshot, record: Endpoint, cluster: str) -> list[Found]:
+    """A revision that is withheld from traffic has not served, and so proves nothing by running."""
+    return [one for one in discovery.to_adopt(snapshot, record, cluster) if not one.assigned.withheld]
+
+
+def _may_serve(snapshot: Snapshot, record: Endpoint, cluster: str, revision: str) -> bool:
+    """The built-in checks only report on a first revision, but the item's own hold it back."""
+    intent, assigned = record.accepted.intent, record.deployments[cluster].assignment.revision(revision)
+    if not (intent and intent.policy.checks):
+        return not (assigned and assigned.withheld)
+    return cluster in checks.cleared(snapshot, record, revision) and not checks.has_failed(snapshot, record, revision)
+
+
 def from_clusters(snapshot: Snapshot, record: Endpoint) -> Releases:
     """What is adopted is stable in its cluster. So is a first revision once it serves; later ones need a rollout."""
     releases, baselines = record.releases, {}
     for cluster in record.allocations.clusters:
         deployment = record.deployments.get(cluster)
-        if found := discovery.to_adopt(snapshot, record, cluster):
+        if found := _adopted(snapshot, record, cluster):
             baselines[cluster] = _on(discovery.promoted_of(found).assigned.revision)
         elif cluster in releases.baselines:
             baselines[cluster] = releases.baselines[cluster]
         elif deployment and releases.stable is None and (promoted := deployment.assignment.promoted):
             observed = snapshot.observed(cluster, deployment)
-            if observed.current and observed.of(promoted).ready:
+            if observed.current and observed.of(promoted).ready and _may_serve(snapshot, record, cluster, promoted):
                 baselines[cluster] = _on(promoted)
     if releases.stable is None and not baselines:
         # The item may have moved to other regions altogether. They start with what served in the old ones.
-        adopted = filter(None, (discovery.to_adopt(snapshot, record, cluster) for cluster in record.deployments))
+        adopted = filter(None, (_adopted(snapshot, record, cluster) for cluster in record.deployments))
         served = next((discovery.promoted_of(found).assigned.revision for found in adopted), None)
         if served and record.accepted.revisions[served].renderable:
             baselines = dict.fromkeys(record.allocations.clusters, _on(served))

@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 from inferfleet.decide.control.observed import ObservedState
+from inferfleet.decide.control.rollout.checks import progress_of
 from inferfleet.decide.control.rollout.shares import has_arrived, shares
 from inferfleet.decide.control.rollout.targets import Target, target_of
 from inferfleet.decide.control.rollout.waves import first_wave
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.status import Phase
-from inferfleet.model.failure import Action, Code, Failure, failure
+from inferfleet.model.failure import Action, Code, Failure, clip, failure
 from inferfleet.model.state.analysis import Verdict
+from inferfleet.model.state.checks import CheckProgress
 from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.rollout import ClusterPhase, Rollout, RolloutState
@@ -28,6 +30,10 @@ class Watched(NamedTuple):
     id: str
     deployment: ClusterDeployment
     observed: ObservedState
+
+    @property
+    def checks(self) -> CheckProgress | None:
+        return progress_of(self.deployment, self.observed)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -62,6 +68,8 @@ def failure_of(rollout: Rollout, cluster: Watched) -> Failure | None:
         return None
     if observed.apply_failure and observed.apply_failure.action is Action.ROLL_BACK:
         return observed.apply_failure
+    if rollout.clusters[cluster.id].checking and (checks := cluster.checks) and checks.outcome == "failed":
+        return failure(Code.CHECK_FAILED, checks.message)
     if (verdict := cluster.verdict) and verdict.outcome == "failing":
         return failure(Code.ANALYSIS_FAILED, verdict.message)
     if not observed.current or observed.observation is None:
@@ -98,6 +106,9 @@ def _blindness(snapshot: Snapshot, rollout: Rollout, cluster: Watched) -> str | 
     condition, verdict = snapshot.clusters[cluster.id], cluster.verdict
     if cluster.observed.unreachable:
         return cluster.observed.unreachable.message
+    if rollout.clusters[cluster.id].checking and (checks := cluster.checks) and checks.outcome == "blocked":
+        advice = "they are tried again, and `rollout promote` goes on without them"
+        return f"{condition.region}: the checks cannot run: {clip(checks.message, 370)}; {advice}"
     if verdict and verdict.outcome == "no_data" and not rollout.skip_steps:
         return f"{condition.region}: {verdict.message}"
     # A cluster whose stack is yet to be upgraded gets no new work, so only a step that it has passed can count.
@@ -111,6 +122,15 @@ def _lag(record: Endpoint, rollout: Rollout, cluster: Watched) -> str | None:
     target, region = target_of(record, cluster.id, cluster.deployment), cluster.deployment.region
     if target is None or not target.replicas:
         return None
+    assigned = cluster.deployment.assignment.revision(rollout.revision)
+    if (
+        rollout.clusters[cluster.id].checking
+        and assigned
+        and assigned.replicas
+        and cluster.observed.of(rollout.revision).ready
+    ):
+        why = None if cluster.checks else _obstacle(target, cluster)
+        return f"{region} is checking the new revision's answers" + (f" ({why})" if why else "")
     if not has_arrived(target, cluster.deployment, cluster.observed) or rollout.revision != target.newest:
         doing = "moving replicas and traffic" if rollout.revision == target.newest else "undoing an earlier rollout"
         why = _obstacle(target, cluster)

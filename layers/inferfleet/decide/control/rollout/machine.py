@@ -4,6 +4,7 @@ It knows nothing of clusters' reports: the roll-out phase decides which events h
 docs/architecture.md has the diagram.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -28,6 +29,11 @@ class ClustersChanged:
 class ItemRead:
     policy: RolloutPolicy
     canary: HeldCanary | None
+
+
+@dataclass(frozen=True)
+class ChecksPassed:
+    clusters: set[str]
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,7 @@ class Ended:
 Event = (
     ClustersChanged
     | ItemRead
+    | ChecksPassed
     | StepPassed
     | Approved
     | Paused
@@ -102,6 +109,9 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
         case ItemRead(policy, canary):
             rollout = rollout.but(canary=canary) if rollout.held else rollout
             return _with_step(rollout, steps.revised(rollout, policy)) if rollout.step else rollout
+        case ChecksPassed(clusters):
+            # Passing lets traffic move, which a pause holds back.
+            return rollout if rollout.state is RolloutState.PAUSED else _checked(rollout, clusters)
         case StepPassed(policy, next_wave, no_baseline):
             if rollout.step and not rollout.step.bake and not rollout.held:
                 return _begin_step(rollout, steps.following(rollout, policy))
@@ -113,7 +123,10 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
         case Resumed(despite_outage):
             return rollout.but(state=RolloutState.RUNNING, despite_outage=rollout.despite_outage or despite_outage)
         case Promoted():
-            step, rollout = rollout.step, rollout.but(state=RolloutState.RUNNING, skip_steps=True)
+            step, rollout = (
+                rollout.step,
+                _checked(rollout, rollout.clusters).but(state=RolloutState.RUNNING, skip_steps=True),
+            )
             return _begin_step(rollout, steps.bake(rollout, None, step.wave)) if step else rollout
         case ExecutionWaits(token):
             return rollout.but(token=token)
@@ -126,6 +139,12 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
 
 def _with_step(rollout: Rollout, step: StepRun) -> Rollout:
     return rollout.but(steps=[*rollout.steps[:-1], step])
+
+
+def _checked(rollout: Rollout, clusters: Collection[str]) -> Rollout:
+    return rollout.but(
+        clusters={id: one.but(checking=one.checking and id not in clusters) for id, one in rollout.clusters.items()}
+    )
 
 
 def _moved(rollout: Rollout, clusters: list[str], phase: ClusterPhase) -> Rollout:
@@ -145,7 +164,10 @@ def _begin_wave(rollout: Rollout, policy: RolloutPolicy, wave: list[str], no_bas
     number = rollout.waves_begun + 1
     begun = {
         id: rollout.clusters[id].but(
-            phase=ClusterPhase.BAKING if id in alone else ClusterPhase.CANARY, wave=number, no_baseline=id in alone
+            phase=ClusterPhase.BAKING if id in alone else ClusterPhase.CANARY,
+            wave=number,
+            no_baseline=id in alone,
+            checking=policy.has_checks and not (rollout.skip_steps or rollout.clusters[id].warm),
         )
         for id in wave
     }

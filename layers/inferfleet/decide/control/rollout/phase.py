@@ -5,10 +5,11 @@ rollback depends on no execution.
 """
 
 from inferfleet.decide.control import discovery
-from inferfleet.decide.control.rollout import baselines, history, outcomes
+from inferfleet.decide.control.rollout import baselines, checks, history, outcomes
 from inferfleet.decide.control.rollout.commands import apply_command
 from inferfleet.decide.control.rollout.gate import failure_of, gate, next_wave, watched
 from inferfleet.decide.control.rollout.machine import (
+    ChecksPassed,
     ClustersChanged,
     ExecutionDied,
     ExecutionWaits,
@@ -23,6 +24,7 @@ from inferfleet.decide.control.signals import ExecutionEnded, StepCall
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.state.accepted import Intent
+from inferfleet.model.state.checks import CheckPolicy
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.rollout import ClusterPhase, Releases, Rollout, RolloutState
 
@@ -31,23 +33,33 @@ def roll_out(snapshot: Snapshot, record: Endpoint, unfit: Failure | None) -> Rel
     """`unfit` says why the place phase found no hardware for the item's revision."""
     record = record.but(releases=recalled(snapshot, record).but(override=record.override))
     record = record.but(releases=baselines.from_clusters(snapshot, record))
+    record = record.but(releases=checks.noted(snapshot, record))
     if (rollout := record.releases.active) and (intent := record.accepted.intent):
         record = record.but(releases=record.releases.but(rollout=_synced(snapshot, record, intent, rollout)))
     record = record.but(releases=apply_command(snapshot, record))
-    record = record.but(releases=_still_asked_for(record, unfit))
+    record = record.but(releases=_still_asked_for(snapshot, record, unfit))
     if rollout := record.releases.active:
         record = record.but(releases=baselines.with_stable(snapshot, record, _follow(snapshot, record, rollout)))
     return record.releases if record.releases.active else start(snapshot, record)
 
 
-def _still_asked_for(record: Endpoint, unfit: Failure | None) -> Releases:
-    """A failure is forgotten once the item asks for something else, so going back to that revision tries it again."""
+def _still_asked_for(snapshot: Snapshot, record: Endpoint, unfit: Failure | None) -> Releases:
+    """A failure is forgotten once the item asks for something else, so going back to that revision tries it again.
+
+    A failed check is also forgotten once the checks are edited, as its message advises.
+    """
     intent, target, releases = record.accepted.intent, record.target, record.releases
     if intent is None or not (unfit or releases.blocked or releases.interruption):
         return releases
     # Where nothing has served, there is no other revision to stay on.
     asked = (target, intent.canary and intent.canary.revision) if releases.stable else ()
-    blocked = {revision: cause for revision, cause in releases.blocked.items() if revision in asked}
+    earlier = snapshot.record.accepted.intent
+    edited = earlier is not None and CheckPolicy.of(earlier.policy) != CheckPolicy.of(intent.policy)
+    blocked = {
+        revision: cause
+        for revision, cause in releases.blocked.items()
+        if revision in asked and not (edited and cause.code is Code.CHECK_FAILED)
+    }
     interruption = releases.interruption if releases.interruption and releases.interruption.revision in asked else None
     return releases.but(blocked=blocked | {target: unfit} if unfit and target else blocked, interruption=interruption)
 
@@ -82,7 +94,8 @@ def _follow(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Releases:
         if arrived:
             return outcomes.complete(releases, rollout)
         return outcomes.supersede(releases, rollout).but(interruption=None if record.running else rollout.interruption)
-    clusters = watched(snapshot, record, rollout)
+    rollout = transition(rollout, ChecksPassed(checks.cleared(snapshot, record, rollout.revision)))
+    releases, clusters = releases.but(rollout=rollout), watched(snapshot, record, rollout)
     for cluster in clusters:
         if cause := failure_of(rollout, cluster):
             cause = failure(cause.code, f"{cluster.deployment.region}: {cause.message}")
@@ -94,7 +107,7 @@ def _follow(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Releases:
             return outcomes.fail(releases, rollout, failure(Code.ABORTED, "its Step Functions execution was stopped"))
         return releases.but(rollout=transition(rollout, ExecutionDied()))
     rollout = transition(rollout, ExecutionWaits(signal.token))
-    if gate(snapshot, record, rollout):
+    if gate(snapshot, record.but(releases=releases), rollout):
         return releases.but(rollout=rollout)
     releases = history.note_evidence(releases, rollout.revision, [one for one in clusters if one.id in rollout.wave])
     wave = next_wave(record, rollout)

@@ -58,6 +58,8 @@ def has_arrived(target: Target, deployment: ClusterDeployment, observed: Observe
     if assigned is None or target.newest not in wanted or not observed.routed:
         return False
     share = wanted[target.newest]
+    if target.unchecked and share.replicas:
+        return False
     if observed.of(target.newest).ready < share.replicas or assigned.weight < share.weight - EPSILON:
         return False
     # Where stable cannot start, what an earlier rollout left has to go on serving in its place.

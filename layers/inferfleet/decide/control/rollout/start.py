@@ -39,9 +39,11 @@ def wanted_rollout(record: Endpoint) -> Wanted | None:
 
 
 def found_running(snapshot: Snapshot, record: Endpoint, revision: str) -> set[str]:
-    """The clusters that are being adopted with pods of this revision."""
+    """The clusters that are being adopted with pods of this revision that have passed their checks."""
     found = ((id, one.assigned) for id in record.deployments for one in discovery.to_adopt(snapshot, record, id))
-    return {id for id, assigned in found if assigned.revision == revision and assigned.replicas}
+    return {
+        id for id, assigned in found if assigned.revision == revision and assigned.replicas and not assigned.withheld
+    }
 
 
 def _begins_paused(record: Endpoint, intent: Intent, revision: str) -> bool:
@@ -56,7 +58,9 @@ def start(snapshot: Snapshot, record: Endpoint) -> Releases:
     """Starts the rollout that the item calls for, if any."""
     releases, intent, wanted, target = record.releases, record.accepted.intent, wanted_rollout(record), record.target
     if intent and target and releases.stable is None and releases.outcome(target) != "started":
-        return history.begin(snapshot, record.accepted, releases, target)
+        return history.begin(snapshot, record.accepted, releases, target).but(
+            unchecked=target if intent.policy.has_checks else None
+        )
     if wanted is None or wanted.held:
         releases = baselines.back_to_stable(releases)
     if wanted is None or intent is None:
@@ -68,7 +72,11 @@ def start(snapshot: Snapshot, record: Endpoint) -> Releases:
     # A revision that has been proven needs no canary again, but only a command skips an approval.
     proven = returns or (revision == releases.stable and releases.outcome(revision) == "completed")
     promotes = earlier if earlier and earlier.held and earlier.revision == revision else None
-    warm = {id for id, progress in promotes.clusters.items() if progress.runs_revision} if promotes else set()
+    warm = (
+        {id for id, progress in promotes.clusters.items() if progress.runs_revision and not progress.checking}
+        if promotes
+        else set()
+    )
     lagging, found = behind(record, revision), found_running(snapshot, record, revision)
     warm |= found if wanted.held else set()
     rollout = Rollout(

@@ -23,6 +23,8 @@ class Target(NamedTuple):
     first_step: bool = False
     stranded: bool = False
     """The stable revision cannot start, so it keeps only the pods that are ready."""
+    unchecked: str | None = None
+    """The revision that gains no traffic, since it has yet to pass its checks."""
 
     @property
     def newest(self) -> str:
@@ -39,6 +41,18 @@ def has_leftovers(deployment: ClusterDeployment, *wanted: str) -> bool:
 
 def target_of(record: Endpoint, cluster: str, deployment: ClusterDeployment | None) -> Target | None:
     """None if the cluster is to run nothing: it is not wanted, or the stable revision cannot be rendered for it."""
+    target, intent, rollout = _layout(record, cluster, deployment), record.accepted.intent, record.releases.active
+    if target is None or intent is None:
+        return None
+    progress = rollout.clusters.get(cluster) if rollout else None
+    checking = (
+        progress.checking and target.newest == rollout.revision if rollout and progress else not record.releases.stable
+    )
+    # With no stable revision beside it, only the item's own checks can fail a revision.
+    return target._replace(unchecked=target.newest) if checking and (target.canary or intent.policy.checks) else target
+
+
+def _layout(record: Endpoint, cluster: str, deployment: ClusterDeployment | None) -> Target | None:
     intent, allocation, releases = record.accepted.intent, record.allocations.clusters.get(cluster), record.releases
     baseline, rollout = releases.baselines.get(cluster), releases.active
     # Until a revision has served somewhere there is nothing to protect, and the item's starts everywhere at once.
