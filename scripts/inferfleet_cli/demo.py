@@ -6,11 +6,13 @@ import signal
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import click
 
-from inferfleet.client import Client
+from inferfleet.client import Client, inference
 from inferfleet.model.api.events import EventType
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import DEPLOYMENT
@@ -18,22 +20,23 @@ from inferfleet.model.state.events import Event
 from inferfleet_cli import show
 from inferfleet_cli.outcome import await_endpoint
 from inferfleet_sandbox import control
+from inferfleet_sandbox.engine import MODEL
 from inferfleet_sandbox.load import Answer, failures, load
 from inferfleet_sandbox.remote import Remote, until
 
 NAME, PATH, IMAGE, REGIONS = "llama", "/inference/llama", "vllm/vllm-openai:v0.26", control.DEFAULT_REGIONS
 ROLLOUT = {"steps": [{"weight": 10, "hold_seconds": 4}, {"weight": 50, "hold_seconds": 4}]}
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 600
 
 
 def _chapter(title: str) -> None:
     click.secho(f"\n{title}", bold=True)
 
 
-def _write(client: Client, expected: str, **spec: object) -> Json:
+def _write(client: Client, expected: str, regions: Sequence[str] = REGIONS, **spec: object) -> Json:
     started = time.monotonic()
     client.apply(
-        {"endpoint_name": NAME, "target_regions": list(REGIONS), "spec": {"replicas": 2, **spec}, "rollout": ROLLOUT}
+        {"endpoint_name": NAME, "target_regions": list(regions), "spec": {"replicas": 2, **spec}, "rollout": ROLLOUT}
     )
     item = await_endpoint(client, NAME, PATIENCE_SECONDS) or {}
     click.echo(f"{show.endpoint(item)}\n({time.monotonic() - started:.1f} s after the write)")
@@ -56,6 +59,11 @@ def _tally(counts: Counter[Answer]) -> None:
     click.echo(f"Of {counts.total()} requests meanwhile, {sum(failed.values())} failed{where}.")
 
 
+def _reached(counts: Counter[Answer], image: str) -> None:
+    reached = sum(count for (_, answering, _), count in counts.items() if answering == image)
+    click.echo(f"Of {counts.total()} requests meanwhile, {reached} reached it.")
+
+
 def _meddle(client: Client, remote: Remote) -> None:
     admin, started = remote.clusters[REGIONS[1]], time.monotonic()
     name = admin.list(DEPLOYMENT, NAME)[0]["metadata"]["name"]
@@ -72,11 +80,7 @@ def _meddle(client: Client, remote: Remote) -> None:
     click.echo(f"Back at 2 replicas, {time.monotonic() - started:.1f} s after the edit.")
 
 
-def _story(remote: Remote) -> None:
-    env = remote.environment()
-    os.environ.clear()
-    os.environ.update(env)
-    client = Client(author="demo")
+def _story(client: Client, remote: Remote) -> None:
     _chapter("One item deploys a model to three regions")
     _write(client, "HEALTHY", image=f"{IMAGE}.0")
     _call(remote)
@@ -84,22 +88,49 @@ def _story(remote: Remote) -> None:
     with load(remote, PATH, REGIONS) as counts:
         _write(client, "HEALTHY", image=f"{IMAGE}.1")
     _tally(counts)
-    _chapter("An update that fails half of its requests is caught and rolled back")
+    _chapter("An update that answers nonsense with a 200 is rolled back before any request reaches it")
     with load(remote, PATH, REGIONS) as counts:
-        _write(client, "DEPLOY_FAILED", image=f"{IMAGE}.2", env={"SIM_ERROR_RATE": 0.5})
+        _write(client, "DEPLOY_FAILED", image=f"{IMAGE}.2", env={"SIM_GARBAGE": 1})
+    _reached(counts, f"{IMAGE}.2")
+    _chapter("An update that fails only some requests is caught by its canary and rolled back")
+    with load(remote, PATH, REGIONS) as counts:
+        _write(client, "DEPLOY_FAILED", image=f"{IMAGE}.3", env={"SIM_ERROR_RATE": 0.2})
     _tally(counts)
     _call(remote)
     _chapter("Someone edits a cluster by hand")
     _meddle(client, remote)
 
 
-def run() -> None:
+def _story_on_vllm(client: Client, remote: Remote) -> None:
+    """Each real server takes 2 GB and a core, so there is one replica in one region."""
+
+    def write(expected: str, patch: int, **spec: object) -> None:
+        _write(client, expected, REGIONS[:1], image=f"{IMAGE}.{patch}", model_source=MODEL, replicas=1, **spec)
+
+    _chapter("One item deploys a real model on real vLLM")
+    write("HEALTHY", 0)
+    question = "Why is the sky blue?"
+    answer = inference.ask(inference.endpoint_url(client, NAME), inference.completion(question, model=NAME))
+    click.echo(f"{question} {''.join(answer.text())}")
+    _chapter("An update that loads one tensor as zeros is rolled back before any request reaches it")
+    with load(remote, PATH, REGIONS[:1], per_second=0.5) as counts:
+        write("DEPLOY_FAILED", 1, env={"SIM_ZERO_TENSOR": "model.layers.20.mlp.down_proj.weight"})
+    _reached(counts, f"{IMAGE}.1")
+    _chapter("An update that only rounds the weights to 8 bits ships")
+    write("HEALTHY", 2, env={"SIM_ROUND_BITS": 8})
+
+
+def run(engine: Literal["stand-in", "vllm"]) -> None:
     directory = Path(tempfile.mkdtemp(prefix="inferfleet-demo-"))
-    _chapter("Starting three Kubernetes control planes and an AWS emulator, with the real stacks on it")
+    story, regions = (_story_on_vllm, REGIONS[:1]) if engine == "vllm" else (_story, REGIONS)
+    _chapter("Starting a Kubernetes control plane for each region, and an AWS emulator with the real stacks on it")
     failed = False
     try:
-        control.up(directory, progress=click.echo)
-        _story(Remote(directory))
+        control.up(directory, regions, progress=click.echo, engine=engine)
+        env = (remote := Remote(directory)).environment()
+        os.environ.clear()
+        os.environ.update(env)
+        story(Client(author="demo"), remote)
     except Exception:
         failed = True
         raise

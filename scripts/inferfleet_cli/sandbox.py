@@ -5,11 +5,20 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import click
 
 directory = click.option(
     "--dir", "directory", required=True, type=click.Path(file_okay=False, path_type=Path), help="The sandbox's folder."
+)
+
+engine = click.option(
+    "--engine",
+    type=click.Choice(["stand-in", "vllm"], case_sensitive=False),
+    default="stand-in",
+    show_default=True,
+    help="With vllm, vLLM pods run the real server on the CPU. It installs itself on first use.",
 )
 
 
@@ -37,13 +46,14 @@ def sandbox() -> None:
 @directory
 @click.option("--regions", default="us-east-1,eu-west-1,ap-northeast-1", show_default=True, help="The first is home.")
 @click.option("--gpus", type=click.IntRange(min=0), default=64, show_default=True, help="GPUs per cluster.")
-def up(directory: Path, regions: str, gpus: int) -> None:
+@engine
+def up(directory: Path, regions: str, gpus: int, engine: Literal["stand-in", "vllm"]) -> None:
     """Start a sandbox, and return when it is ready."""
     with _sandbox_errors():
         from inferfleet_sandbox import control
 
         named = [region.strip().lower() for region in regions.split(",") if region.strip()]
-        described = control.up(directory, named, gpus, progress=lambda line: click.echo(line, err=True))
+        described = control.up(directory, named, gpus, engine=engine, progress=lambda line: click.echo(line, err=True))
     click.echo(f"# Ready: see {directory / 'sandbox.json'}. To reach it:")
     for name, value in (described["env"] | {"KUBECTL": described["kubectl"]}).items():
         click.echo(f"export {name}={shlex.quote(value)}")
@@ -72,12 +82,13 @@ def fault(region: str, state: str, directory: Path) -> None:
 
 
 @click.command()
-def demo() -> None:
+@engine
+def demo(engine: Literal["stand-in", "vllm"]) -> None:
     """Start a sandbox, show inferfleet at work in three regions, and clean up."""
     with _sandbox_errors():
         from inferfleet_cli.demo import run
 
-        run()
+        run(engine)
 
 
 COMMANDS = [sandbox, demo]

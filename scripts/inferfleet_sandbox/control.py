@@ -14,6 +14,7 @@ __all__ = ["DEFAULT_REGIONS", "FAULTS", "Fault", "SandboxError", "down", "fault"
 
 DEFAULT_REGIONS = ("us-east-1", "eu-west-1", "ap-northeast-1")
 Fault = Literal["up", "down", "throttle", "hang"]
+Engine = Literal["stand-in", "vllm"]
 FAULTS: tuple[Fault, ...] = get_args(Fault)
 
 
@@ -25,12 +26,14 @@ def up(
     overrides: Mapping[str, Any] | None = None,
     progress: Callable[[str], None] = lambda _: None,
     traefik: bool = False,
+    engine: Engine = "stand-in",
 ) -> dict[str, Any]:
     """Start a sandbox that outlives the caller, and return the content of its `sandbox.json`.
 
     A region may have a suffix, as in `us-east-1-green`, which makes that its cluster's id. `overrides` is merged into
     the settings: maps key by key, anything else whole. With `traefik` the real Traefik is each cluster's gateway, which
-    needs the network namespace that `inferfleet_sandbox.isolated` makes.
+    needs the network namespace that `inferfleet_sandbox.isolated` makes. With the engine `vllm`, vLLM pods run the
+    real server.
     """
     # These import pydantic and cryptography, which `down` and `fault` can do without.
     from inferfleet_sandbox.launch import launch
@@ -38,6 +41,10 @@ def up(
 
     folder = Folder(directory.resolve())
     plan = draw_up(folder, regions, gpus, overrides or {}, traefik)
+    if engine == "vllm":
+        from inferfleet_sandbox.engine import install
+
+        plan.engine = install.ensure(progress)
     folder.claim()
     with folder.marker.open() as lock:
         try:

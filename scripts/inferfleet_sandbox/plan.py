@@ -49,6 +49,7 @@ class Site(BaseModel):
     proxy_port: int
     """Where inferfleet reaches the API, and where faults are made."""
     gateway_port: int
+    tunnel_port: int
 
     @property
     def api_url(self) -> str:
@@ -81,6 +82,8 @@ class Plan(BaseModel):
     sites: dict[str, Site]
     gpus: int
     traefik: bool
+    engine: Path | None = None
+    """Where real vLLM is installed, if pods are to run it."""
     crds: Path | None
     aws_port: int
     etcd_port: int
@@ -114,6 +117,7 @@ def draw_up(folder: Folder, regions: Sequence[str], gpus: int, overrides: Mappin
             api_port=_reserve_port(),
             proxy_port=_reserve_port(),
             gateway_port=_reserve_port(),
+            tunnel_port=_reserve_port(),
         )
         for (region, cluster), pod_range in zip(_ids_by_region(regions).items(), pod_ranges, strict=False)
     }

@@ -24,15 +24,18 @@ def cache() -> Path:
 
 def ensure(progress: Callable[[str], None] = lambda _: None) -> Path:
     """A folder with etcd, the Kubernetes control plane, kubectl, node and npm."""
-    return _installed(CORE, progress)
+    return _from_conda(CORE, progress)
 
 
 def traefik(progress: Callable[[str], None] = lambda _: None) -> Path:
     """The Traefik program. It is apart from the rest because most sandboxes never run it."""
-    return _installed(TRAEFIK, progress) / "traefik"
+    return _from_conda(TRAEFIK, progress) / "traefik"
 
 
-def _installed(specs: tuple[str, ...], progress: Callable[[str], None]) -> Path:
+def installed(
+    specs: tuple[str, ...], names: str, install: Callable[[Path], None], progress: Callable[[str], None]
+) -> Path:
+    """The folder that `install` fills, once for these `specs`, however many sandboxes start at the same time."""
     name = hashlib.sha256(repr((specs, sys.platform, platform.machine())).encode()).hexdigest()[:12]
     prefix = cache() / "programs" / name
     complete = prefix / ".complete"
@@ -41,17 +44,24 @@ def _installed(specs: tuple[str, ...], progress: Callable[[str], None]) -> Path:
         with prefix.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                names = ", ".join(spec.split()[0] for spec in specs)
                 progress(f"Installing {names} into {prefix} (once)")
                 shutil.rmtree(prefix, ignore_errors=True)
                 try:
-                    # On a thread of its own, so that a caller may already be inside an event loop.
-                    with ThreadPoolExecutor(1) as pool:
-                        pool.submit(asyncio.run, _install(specs, prefix)).result()
+                    install(prefix)
                 except Exception as error:
-                    raise SandboxError(f"could not install {names} from conda-forge: {error}") from error
+                    raise SandboxError(f"could not install {names}: {error}") from error
                 complete.touch()
-    return prefix / "bin"
+    return prefix
+
+
+def _from_conda(specs: tuple[str, ...], progress: Callable[[str], None]) -> Path:
+    def install(prefix: Path) -> None:
+        # On a thread of its own, so that a caller may already be inside an event loop.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(asyncio.run, _install(specs, prefix)).result()
+
+    names = ", ".join(spec.split()[0] for spec in specs)
+    return installed(specs, f"{names} from conda-forge", install, progress) / "bin"
 
 
 async def _install(specs: tuple[str, ...], prefix: Path) -> None:

@@ -47,10 +47,13 @@ def _questions(model: Examination, plan: Plan) -> Iterator[Question]:
             yield Question("model_names", Examination.answers_to, (route or EMBEDDINGS, name))
     if server.context:
         yield Question("long_prompt", Examination.has_context, (server.context,))
+    if route:
+        yield from _about_text(model, route, plan)
     if model.passes(Examination.embeds):
         yield Question("sense", Examination.embeds_by_meaning)
-    if route is None:
-        return
+
+
+def _about_text(model: Examination, route: str, plan: Plan) -> Iterator[Question]:
     asked = compared_prompts(model, plan)
     for long in asked[len(prompts.PROMPTS) :]:
         yield Question("long_prompt", Examination.answer, (route, long))

@@ -23,7 +23,7 @@ async def main(plan: Plan, region: str) -> None:
     api = Api(site)
     network, references = Network(site.pod_range, real=plan.traefik), References(api)
     http, tls = await extension.serve(site, Usage(api, references, network).routes + admission.ROUTES)
-    tunnels = await network.accept_tunnels(plan.folder.socket(region, "pods"), http, tls)
+    tunnels = await network.accept_tunnels(plan.folder.socket(region, "pods"), site.tunnel_port, http, tls)
     await provision.install(api, plan, site)
     plan.folder.milestone(f"{region}-provisioned").touch()
 

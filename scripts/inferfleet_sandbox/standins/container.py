@@ -7,20 +7,24 @@ import time
 import uuid
 from collections.abc import Awaitable
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal, Protocol
 
 from inferfleet.model.base import Json
+from inferfleet_sandbox.engine import command as vllm
 from inferfleet_sandbox.standins.api import now
 from inferfleet_sandbox.standins.gang_labels import ALONE_KNOB, is_worker
 from inferfleet_sandbox.standins.logs import Log
 from inferfleet_sandbox.standins.model import ModelServer
 from inferfleet_sandbox.standins.network import Network
 from inferfleet_sandbox.standins.program import Knobs, Program
+from inferfleet_sandbox.standins.real_engine import RealEngine
 from inferfleet_sandbox.standins.references import MissingError, References
 from inferfleet_sandbox.standins.runner import files
 from inferfleet_sandbox.standins.runner.mounts import Mounts
 from inferfleet_sandbox.standins.runner.process import Machine, Process, script_of
 from inferfleet_sandbox.standins.runner.volumes import Volumes
+from inferfleet_sandbox.standins.server import Server
 
 # Long enough for a passing state to reach the API, as it would from a real kubelet.
 GLIMPSE_SECONDS = 0.1
@@ -65,9 +69,9 @@ def _exit(code: int) -> Exit:
 class Container:
     def __init__(self, host: Host, spec: Json, role: Role, waiting: str) -> None:
         self._host, self._spec, self.role = host, spec, role
-        self._program = Program(spec)
+        self._program = Program(spec, {})
         self._env: dict[str, str] = {}
-        self._server: ModelServer | None = None
+        self._server: Server | None = None
         self._mounts = Mounts(host.volumes, spec)
         self._process: Process | None = None
         self._id = ""
@@ -153,6 +157,7 @@ class Container:
             try:
                 pod = self._host.pod | {"status": {"podIP": self._host.address}}
                 self._env = self._host.references.environment(pod, self._spec)
+                self._program = Program(self._spec, self._env)
                 break
             except MissingError as missing:
                 self._wait("CreateContainerConfigError", str(missing))
@@ -174,17 +179,44 @@ class Container:
     async def _launch(self) -> Exit:
         host = self._host
         self._mounts.start(self._env)
+        if self.role == "server" and host.machine.engine and self._program.framework == "vllm":
+            return await self._run_engine(host.machine.engine)
         may_run = self.role in ("init", "job") or "restartPolicy" in self._spec
         if not (may_run and (script := script_of(self._spec, self._env, self._mounts))):
             return await self._execute()
-        self._process = Process(
-            host.machine, host.pod, self._spec, self._mounts, host.volumes.own / "homes" / self.name
-        )
-        await self._process.start(script, self._env)
+        process = self._new_process()
+        await process.start(process.python(script), self._env)
         self._probed(started=True, ready=self.role != "init")
         if self.role == "sidecar":
             self.settled.set()
-        return _exit(await self._process.wait())
+        return _exit(await process.wait())
+
+    def _new_process(self) -> Process:
+        host, say = self._host, self._logs[self._id].write
+        self._process = Process(
+            host.machine, host.pod, self._spec, self._mounts, host.volumes.own / "homes" / self.name, say
+        )
+        return self._process
+
+    async def _run_engine(self, prefix: Path) -> Exit:
+        host, process = self._host, self._new_process()
+        socket = host.machine.sockets / f"{self._id[-12:]}.engine"
+        words = [self._mounts.outward(word) for word in self._program.argv]
+        argv = vllm.command(prefix, words, socket, min(self._program.ports))
+        await process.start(argv, vllm.environment(prefix, socket) | self._env)
+        self._server = engine = RealEngine(host.pod["metadata"]["name"], self._program, socket)
+        await host.network.open(host.address, engine)
+        async with asyncio.TaskGroup() as tasks:
+            exited, killed = (
+                tasks.create_task(process.wait()),
+                tasks.create_task(engine.probe(self._spec, self._probed)),
+            )
+            for pending in (await asyncio.wait([exited, killed], return_when=asyncio.FIRST_COMPLETED))[1]:
+                pending.cancel()
+        if exited.cancelled():
+            host.warn("Unhealthy", f"{killed.result()} probe failed")
+            return KILLED
+        return _exit(exited.result())
 
     async def _execute(self) -> Exit:
         """Probes are judged from the spec when something changes, so a steady pod costs nothing."""
@@ -296,7 +328,8 @@ class Container:
                 await self._server.idle.wait()
         if self._server:
             self._host.network.close(self._host.address)
-            await within(self._program.drain_seconds, self._server.idle.wait())
+            # A real engine does its own draining.
+            await within(0 if self._process else self._program.drain_seconds, self._server.idle.wait())
         if self._process:
             self._process.terminate()
             await self._process.wait()

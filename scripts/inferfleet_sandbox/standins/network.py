@@ -15,7 +15,7 @@ from aiohttp import web
 
 from inferfleet_sandbox.plan import LOOPBACK
 from inferfleet_sandbox.standins import extension
-from inferfleet_sandbox.standins.model import ModelServer
+from inferfleet_sandbox.standins.server import Server
 
 KUBELET = f"{LOOPBACK}:10250".encode()
 
@@ -30,7 +30,7 @@ def hang_up(request: web.BaseRequest) -> web.Response:
 class Listener:
     """One model server's presence at its pod's address."""
 
-    def __init__(self, server: ModelServer) -> None:
+    def __init__(self, server: Server) -> None:
         self.server = server
         self.sockets: list[asyncio.Server] = []
         self._busy: set[web.RequestHandler] = set()
@@ -76,7 +76,7 @@ class Network:
     def release(self, address: str) -> None:
         self._leased.discard(address)
 
-    async def open(self, address: str, server: ModelServer) -> None:
+    async def open(self, address: str, server: Server) -> None:
         self._listeners[address] = listener = Listener(server)
         for port in server.program.ports if self._real else ():
             listener.sockets.append(await asyncio.get_running_loop().create_server(listener.http, address, port))
@@ -93,8 +93,8 @@ class Network:
     def in_flight(self, address: str) -> int:
         return listener.server.in_flight if (listener := self._listeners.get(address)) else 0
 
-    async def accept_tunnels(self, path: Path, http: web.Server, tls: ssl.SSLContext) -> asyncio.Server:
-        """`http` and `tls` are the extension's."""
+    async def accept_tunnels(self, path: Path, port: int, http: web.Server, tls: ssl.SSLContext) -> asyncio.Server:
+        """The API server dials `path`, and pods' scripts dial `port`. `http` and `tls` are the extension's."""
         loop = asyncio.get_running_loop()
         handshakes: set[asyncio.Task[None]] = set()
 
@@ -106,6 +106,7 @@ class Network:
             handshakes.add(task := loop.create_task(shake_hands(connection)))
             task.add_done_callback(handshakes.discard)
 
+        await loop.create_server(lambda: Tunnel(self.find, extend, self.kubelet), LOOPBACK, port)
         return await loop.create_unix_server(lambda: Tunnel(self.find, extend, self.kubelet), path)
 
 

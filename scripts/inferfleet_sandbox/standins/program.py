@@ -4,12 +4,16 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from typing import Self
 
 from inferfleet.model.base import Json
 from inferfleet.model.engines import ENGINES, framework_of
+from inferfleet_sandbox.standins.references import expand
 
 ANNOTATION = "sandbox.inferfleet.io/"
+LONGEST_CONTEXT = 1 << 18
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
@@ -53,22 +57,49 @@ def port_number(container: Json, port: int | str) -> int | None:
 
 
 class Program:
-    def __init__(self, container: Json) -> None:
-        self._container = container
+    def __init__(self, container: Json, env: Mapping[str, str]) -> None:
+        self._container, self._env = container, env
         self.image: str = container.get("image", "")
-        self._framework = framework_of(re.sub(r"(:[^/@]*)?(@.*)?$", "", self.image, count=1))
-        self._engine = ENGINES[self._framework]
+        self.framework = framework_of(re.sub(r"(:[^/@]*)?(@.*)?$", "", self.image, count=1))
+        self._engine = ENGINES[self.framework]
+        self.argv = [expand(word, env) for word in (*container.get("command", []), *container.get("args", []))]
         # Split again, since the flags may be inside one `sh -c` string.
-        self._words = re.split(r"[\s=]+", " ".join([*container.get("command", []), *container.get("args", [])]))
-        self.model = self.flag("--served-model-name", *self._engine.model_flags) or "model"
+        self._words = re.split(r"[\s=]+", " ".join(self.argv))
         self.ports = self._ports()
         self.health_paths = {"/health", self._engine.health_path}
-        if self._framework in ("generic", "ray-serve"):
+        if self.framework in ("generic", "ray-serve"):
             self.health_paths |= {_path(container[p]["httpGet"]) for p in PROBES if "httpGet" in container.get(p, {})}
 
     def flag(self, *spellings: str) -> str | None:
         pairs = zip(self._words, self._words[1:], strict=False)
         return next((value for name, value in reversed(list(pairs)) if name in spellings), None)
+
+    @cached_property
+    def model(self) -> str:
+        """What it was told to load."""
+        words = self._words[self._words.index("serve") + 1 :] if "serve" in self._words else self._words
+        by_position = words[0] if self.framework == "vllm" and words and not words[0].startswith("-") else None
+        return self.flag(*self._engine.model_flags) or by_position or "model"
+
+    @cached_property
+    def names(self) -> list[str]:
+        """What callers may call the model."""
+        flag = "--served-model-name"
+        after = self._words[len(self._words) - self._words[::-1].index(flag) :] if flag in self._words else []
+        told = self._env.get("INFERFLEET_MODEL_NAME") if self.framework != "vllm" else None
+        return list(takewhile(lambda word: not word.startswith("-"), after)) or [told or self.model]
+
+    def answers_to(self, name: str) -> bool:
+        """Only vLLM forgets the model's own name once it is given another."""
+        return name in self.names or (name == self.model and self.framework != "vllm")
+
+    @cached_property
+    def context(self) -> int:
+        return int(number(self.flag("--max-model-len", "--context-length"), LONGEST_CONTEXT))
+
+    @cached_property
+    def api_key(self) -> str | None:
+        return self.flag("--api-key") or self._env.get("VLLM_API_KEY" if self.framework == "vllm" else "API_KEY")
 
     def _ports(self) -> set[int]:
         """A known engine listens where it is told to, whatever the pod declares."""
@@ -84,7 +115,7 @@ class Program:
     @property
     def drain_seconds(self) -> float:
         """How long requests may go on after SIGTERM."""
-        return number(self.flag("--shutdown-timeout")) if self._framework == "vllm" else math.inf
+        return number(self.flag("--shutdown-timeout")) if self.framework == "vllm" else math.inf
 
     def probe_failure(self, name: str, address: str) -> str | None:
         """Why this probe fails even once the server is up."""

@@ -1,11 +1,11 @@
-"""A container's script, as a process of this machine."""
+"""A container's script or engine, as a process of this machine."""
 
 import asyncio
 import os
 import re
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile
@@ -14,6 +14,7 @@ from typing import Self
 
 from inferfleet.model.base import Json
 from inferfleet_sandbox.aws.environment import client_env, without_profiles
+from inferfleet_sandbox.namespace import POD_RANGE
 from inferfleet_sandbox.plan import Plan
 from inferfleet_sandbox.processes import MARK
 from inferfleet_sandbox.standins.references import expand
@@ -23,6 +24,7 @@ ENTRY = Path(__file__).with_name("entry.py")
 PYTHON = re.compile(r"(.*/)?python(3(\.\d+)?)?")
 PLAIN_FLAGS = re.compile(r"-[BEIOPSsu]+")
 PASSED_ON = ("HF_ENDPOINT", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+LOG_SECONDS = 1
 LONGEST_MESSAGE = 4096
 LONGEST_LOG_TAIL = 2048
 
@@ -33,6 +35,11 @@ class Machine:
 
     volumes: Path
     logs: Path
+    sockets: Path
+    engine: Path | None
+    """Where real vLLM is installed, if pods are to run it."""
+    tunnel_port: int
+    """Scripts reach pod addresses through this port on loopback."""
     defaults: dict[str, str]
     imposed: dict[str, str]
     """What no pod may change: it keeps scripts on the emulator, and lets `down` find them."""
@@ -47,6 +54,9 @@ class Machine:
         return cls(
             volumes=plan.folder.volumes(region),
             logs=plan.folder.logs / f"{region}-pods",
+            sockets=plan.folder.socket(region, "pods").parent,
+            engine=plan.engine,
+            tunnel_port=plan.sites[region].tunnel_port,
             defaults={"PATH": os.defpath} | regions | inherited(*PASSED_ON),
             imposed=aws | without_profiles() | inherited(MARK, "LD_LIBRARY_PATH"),
         )
@@ -62,28 +72,35 @@ def script_of(container: Json, env: Mapping[str, str], mounts: Mounts) -> list[s
 
 
 class Process:
-    def __init__(self, machine: Machine, pod: Json, container: Json, mounts: Mounts, home: Path) -> None:
+    def __init__(
+        self, machine: Machine, pod: Json, container: Json, mounts: Mounts, home: Path, say: Callable[[str], None]
+    ) -> None:
+        self._say = say
         self._machine, self._container, self._mounts, self._home = machine, container, mounts, home
         self._hostname = pod["metadata"]["name"]
         self._log = machine.logs / f"{pod['metadata']['namespace']}_{self._hostname}_{container['name']}.log"
         self._message = home / "termination-log"
-        self._logged_before = 0
+        self._logged_before = self._passed_on = 0
+        self._following: asyncio.Task[None] | None = None
         self._child: asyncio.subprocess.Process | None = None
 
-    async def start(self, script: list[str], env: Mapping[str, str]) -> None:
+    def python(self, script: list[str]) -> list[str]:
+        outward = self._mounts.outward
+        message = [outward(self._container["terminationMessagePath"]), str(self._message)]
+        pods = [str(POD_RANGE), str(self._machine.tunnel_port)]
+        return [sys.executable, "-I", "-B", "-u", str(ENTRY), *message, *pods, *map(outward, script)]
+
+    async def start(self, argv: list[str], env: Mapping[str, str]) -> None:
         machine, outward = self._machine, self._mounts.outward
         self._mounts.make(env)
         for folder in self._home, machine.logs:
             folder.mkdir(parents=True, exist_ok=True)
         self._message.write_bytes(b"")
         own = {"HOME": str(self._home), "TMPDIR": str(self._home), "HOSTNAME": self._hostname}
-        message_path = outward(self._container["terminationMessagePath"])
-        python = [sys.executable, "-I", "-B", "-u", str(ENTRY), message_path, str(self._message)]
         with self._log.open("ab") as log:
             self._logged_before = log.tell()
             self._child = await asyncio.create_subprocess_exec(
-                *python,
-                *map(outward, script),
+                *argv,
                 env=machine.defaults | own | {name: outward(value) for name, value in env.items()} | machine.imposed,
                 cwd=self._home,
                 stdin=asyncio.subprocess.DEVNULL,
@@ -92,6 +109,21 @@ class Process:
                 # Not a session of its own, since `down` goes by session.
                 process_group=0,
             )
+        self._following = asyncio.create_task(self._follow_log())
+
+    async def _follow_log(self) -> None:
+        """Passes the output on, for `kubectl logs`."""
+        while True:
+            await asyncio.sleep(LOG_SECONDS)
+            self._pass_log_on()
+
+    def _pass_log_on(self) -> None:
+        with self._log.open("rb") as log:
+            log.seek(self._logged_before + self._passed_on)
+            *lines, _ = log.read().split(b"\n")
+        for line in lines:
+            self._passed_on += len(line) + 1
+            self._say(line.decode(errors="replace"))
 
     async def wait(self) -> int:
         code = await self._child.wait() if self._child else -signal.SIGKILL
@@ -104,6 +136,9 @@ class Process:
 
     def kill(self) -> None:
         """With whatever it started, as a container ends."""
+        if self._following:
+            self._following.cancel()
+            self._pass_log_on()
         if self._child:
             with suppress(ProcessLookupError):
                 os.killpg(self._child.pid, signal.SIGKILL)
