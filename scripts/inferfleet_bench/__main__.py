@@ -6,6 +6,7 @@ import sys
 BENCHMARKS = (
     "reaction",
     "traffic",
+    "checks",
     "analysis",
     "fleet",
     "creation",

@@ -33,6 +33,8 @@ class _Story:
     def write(self, command: str | None = None, **spec: object) -> None:
         self.item["spec"] |= spec
         self.item["rollout"] = {"steps": STEPS, "bake_seconds": 1}
+        # The checks would keep the failing canary from ever getting a request.
+        self.item["rollout"] |= {"builtin_checks": {"skip": ["all"]}} if "env" in spec else {}
         self.item["request_id"] = uuid.uuid4().hex
         if command:
             at = {name: self.status["rollout"][name] for name in ("revision", "step")}

@@ -26,7 +26,15 @@ ENGINES_NOTE = """\
 The preset is chosen by `spec.framework`, or else by the first pattern found in the image's repository. Every container also \
 gets its model in `INFERFLEET_MODEL`, for engines without a flag and for your own `command`. The tensor-parallel flag is left \
 out when your arguments split the GPUs another way. vLLM gets its drain flag only where the tag is an official release from \
-0.18 on; any other build is held by a preStop hook until it has no requests."""
+0.18 on, and TGI from 3.3 on; any other build is held by a preStop hook until it has no requests.
+
+**The model's name.** Callers say `spec.model_name`, by default the endpoint's name, whatever the weights' path. vLLM also \
+answers to the source's name, or to those of your own `--served-model-name`, which stay first. The other engines answer to any \
+name. Where no flag can be passed, the name is in `INFERFLEET_MODEL_NAME`.
+
+**Ray Serve.** A pod is ready once the dashboard's API, on port 8265, says that every application runs, unless you give a \
+`health_check_path`. `serve run` is stopped with SIGINT, on which it finishes its requests. `port` must be the application's \
+`http_options.port`."""
 
 STATUS = """\
 inferfleet writes `status` and `region_status` on the item, and writes them again if you overwrite them. To follow one write, \

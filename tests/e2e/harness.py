@@ -206,6 +206,7 @@ class Endpoint:
             kinds.GRANT,
             kinds.TARGET_GROUP,
             kinds.CONFIG_MAP,
+            kinds.JOB,
             kinds.POD,
         )
         return [one["metadata"]["name"] for kind in owned for one in self.objects(kind, region, namespace)]

@@ -18,11 +18,19 @@ def left_running(folder):
 
 
 @pytest.mark.slow
-def test_the_demo_tells_the_whole_story(tmp_path, monkeypatch):
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(
+    ("engine", "lines"),
+    [
+        ("stand-in", ["0 failed.", ", 0 reached it.", "failed, all in us-east-1.", "Back at 2 replicas"]),
+        ("vllm", ["check probabilities failed", ", 0 reached it."]),
+    ],
+)
+def test_the_demo_tells_the_whole_story(tmp_path, monkeypatch, engine, lines):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    done = subprocess.run(COMMAND, capture_output=True, text=True)
+    done = subprocess.run([*COMMAND, "--engine", engine], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    for line in ("0 failed.", "was rolled back", "failed, all in us-east-1.", "Back at 2 replicas"):
+    for line in ("was rolled back", *lines):
         assert line in done.stdout
     assert (left_running(tmp_path), list(tmp_path.glob("inferfleet-*"))) == ([], [])
 

@@ -7,6 +7,8 @@ from tests.e2e.harness import ALL, AP, EU, US, V1, V2, V3
 
 GATED = {"steps": [{"weight": 50, "hold_seconds": 1, "approve": True}], "bake_seconds": 0}
 QUICK = {"steps": [{"weight": 50, "hold_seconds": 0}], "bake_seconds": 0}
+# These revisions would not get as far as the analysis.
+UNCHECKED = {"builtin_checks": {"skip": "all"}}
 
 
 def executions(fleet, endpoint):
@@ -38,7 +40,8 @@ def test_a_failing_canary_is_rolled_back_and_stays_so_until_retried(fleet):
     untouched = endpoint.pod_ids([EU])
     with endpoint.load(per_second=100) as counts:
         endpoint.write(
-            {"image": V2, "env": {"SIM_ERROR_RATE": 1}}, rollout={"steps": [{"weight": 10, "hold_seconds": 60}]}
+            {"image": V2, "env": {"SIM_ERROR_RATE": 1}},
+            rollout=UNCHECKED | {"steps": [{"weight": 10, "hold_seconds": 60}]},
         )
         item = endpoint.reaches_phase("rolled_back")
     assert (item["status"]["state"], item["status"]["trigger"]) == ("DEPLOY_FAILED", "ANALYSIS_FAILED")
@@ -57,10 +60,12 @@ def test_a_failing_canary_is_rolled_back_and_stays_so_until_retried(fleet):
 
 
 def test_a_slow_canary_is_rolled_back(fleet):
-    endpoint = fleet.serving(replicas=2, env={"SIM_LATENCY_MS": 5})
+    endpoint = fleet.serving(replicas=2, env={"SIM_TOKEN_MS": 2})
     with endpoint.load(per_second=200, workers=16):
-        endpoint.write({"env": {"SIM_LATENCY_MS": 1200}}, rollout={"steps": [{"weight": 50, "hold_seconds": 120}]})
-        assert endpoint.reaches("DEPLOY_FAILED", timeout=90)["status"]["trigger"] == "ANALYSIS_FAILED"
+        endpoint.write(
+            {"env": {"SIM_TOKEN_MS": 200}}, rollout=UNCHECKED | {"steps": [{"weight": 50, "hold_seconds": 120}]}
+        )
+        assert "per output token" in endpoint.reaches("DEPLOY_FAILED", timeout=90)["status"]["failure"]["message"]
 
 
 def test_a_revision_that_does_not_start_never_gets_traffic(fleet):
@@ -204,7 +209,7 @@ def test_a_held_canary_goes_when_removed_and_is_cut_when_it_fails(fleet):
     endpoint.write({"canary": {"image": V2}}).reaches_phase("holding")
     endpoint.write({"canary": None}).reaches("HEALTHY")
     assert endpoint.pod_ids() == stable
-    endpoint.write({"canary": {"env": {"SIM_ERROR_RATE": 1}, "weight": 50}}).reaches_phase("holding")
+    endpoint.write({"canary": {"env": {"SIM_ERROR_RATE": 1}, "weight": 50}}, rollout=UNCHECKED).reaches_phase("holding")
     with endpoint.load(per_second=100):
         assert endpoint.reaches_phase("rolled_back")["status"]["trigger"] == "ANALYSIS_FAILED"
     assert (endpoint.weights(), endpoint.pod_ids()) == ([100], stable)

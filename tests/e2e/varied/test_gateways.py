@@ -1,5 +1,6 @@
 from inferfleet.model import kinds
-from inferfleet_sandbox.load import failures
+from inferfleet.model.names import REVISION
+from inferfleet_sandbox.load import failures, repeating
 from inferfleet_sandbox.remote import until
 from tests.e2e.harness import ALL, AP, EU, US, V1, V2
 
@@ -57,6 +58,22 @@ def test_with_no_gateway_there_is_only_the_service_and_the_share_follows_the_rep
     assert all(front["spec"]["selector"].items() <= pod["metadata"]["labels"].items() for pod in endpoint.pods(AP))
     endpoint.write({"image": V1, "canary": {"image": V2, "weight": 0}}).reaches("HEALTHY")
     assert endpoint.images(AP) == [V1] * 3
+
+
+def test_with_no_gateway_the_service_leaves_a_revision_out_until_it_has_passed_its_checks(fleet):
+    endpoint = fleet.serving([AP], env={"SIM_LATENCY_MS": 100})
+    stable, selected = endpoint.stored()["status"]["revision"], set()
+
+    def look():
+        pods = endpoint.pods(AP)
+        (front,) = (one for one in endpoint.objects(kinds.SERVICE, AP) if one["metadata"]["name"] == endpoint.name)
+        if any(V2 in str(pod["spec"]) and "deletionTimestamp" not in pod["metadata"] for pod in endpoint.pods(AP)):
+            labels = (pod["metadata"]["labels"] for pod in pods)
+            selected.update(one[REVISION] for one in labels if front["spec"]["selector"].items() <= one.items())
+
+    with repeating([look], 0.05):
+        item = endpoint.write({"image": V2, "env": {"SIM_GARBAGE": 1}}).reaches_phase("rolled_back")
+    assert (item["status"]["failure"]["code"], selected) == ("CHECK_FAILED", {stable})
 
 
 def test_with_the_watch_kept_open_drift_is_repaired_between_sweeps(fleet):
