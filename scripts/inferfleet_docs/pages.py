@@ -33,7 +33,8 @@ answers to the source's name, or to those of your own `--served-model-name`, whi
 name. Where no flag can be passed, the name is in `INFERFLEET_MODEL_NAME`.
 
 **Ray Serve.** A pod is ready once the dashboard's API, on port 8265, says that every application runs, unless you give a \
-`health_check_path`. `serve run` is stopped with SIGINT, on which it finishes its requests. `port` must be the application's \
+`health_check_path`. Before a pod stops, its applications are deleted, which gives requests their deployment's own \
+`graceful_shutdown_timeout_s` to finish. `port` must be the application's \
 `http_options.port`."""
 
 STATUS = """\

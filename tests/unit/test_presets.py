@@ -63,12 +63,16 @@ def test_naming_the_model_as_it_is_named_already_makes_no_revision():
 
 
 @pytest.mark.parametrize(("states", "ready"), [([], False), (["RUNNING", "DEPLOYING"], False), (["RUNNING"], True)])
-def test_a_ray_pod_is_ready_only_once_its_applications_run(states, ready):
+def test_a_ray_pod_is_ready_only_once_its_applications_run(states, ready, tmp_path):
+    (tmp_path / ".ray").mkdir()
+    (tmp_path / ".ray" / "auth_token").write_text("the-token\n")
     container = server(revision(RAY))
     _, *script, _ = container["readinessProbe"]["exec"]["command"]
     page = json.dumps({"applications": {str(index): {"status": state} for index, state in enumerate(states)}})
-    with serving(Model(pages={"/api/serve/applications/": (200, page)}), ("127.0.0.1", 0)) as port:
-        assert (subprocess.run([sys.executable, *script, str(port)]).returncode == 0) == ready
+    with serving(Model(key="the-token", pages={"/api/serve/applications/": (200, page)}), ("127.0.0.1", 0)) as port:
+        assert (
+            subprocess.run([sys.executable, *script, str(port)], env={"HOME": str(tmp_path)}).returncode == 0
+        ) == ready
     assert container["startupProbe"]["exec"] == container["readinessProbe"]["exec"]
 
 

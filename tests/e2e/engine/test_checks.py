@@ -97,7 +97,7 @@ def test_a_sound_revision_ships(chat, change):
 
 def test_scrambled_weights_are_rolled_back(fleet, chat):
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
-        url = f"{fleet.settings.weights.hub_endpoint}/{MODEL}/resolve/main/{name}"
+        url = f"https://huggingface.co/{MODEL}/resolve/main/{name}"
         body = bytearray(urllib3.request("GET", url, timeout=300).data)
         if name == "model.safetensors":
             header = 8 + int.from_bytes(body[:8], "little")

@@ -66,7 +66,7 @@ def serving(model, address):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("content-length", 0)))
-            status, text = model.answer(self.command, self.path, dict(self.headers), body)
+            status, text = model.answer(self.command, self.path, self.headers, body)
             self.send_response(status)
             self.end_headers()
             self.wfile.write(text.encode())

@@ -4,26 +4,25 @@ from inferfleet.model.base import Json
 
 DASHBOARD_PORT = 8265
 # Ray's own health path passes as soon as a route is known, which is before the model has loaded.
+# Newer releases guard the dashboard with a token, which is found where Ray's own clients look for it.
 APPLICATIONS_RUN = """\
-import json, sys, urllib.request
-get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-found = json.load(get("http://127.0.0.1:" + sys.argv[1] + "/api/serve/applications/"))["applications"]
+import json, os, pathlib, sys, urllib.request
+file = pathlib.Path(os.path.expanduser(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token")))
+token = os.environ.get("RAY_AUTH_TOKEN") or (file.read_text() if file.exists() else "")
+url = "http://127.0.0.1:" + sys.argv[1] + "/api/serve/applications/"
+request = urllib.request.Request(url, headers={"Authorization": "Bearer " + token.strip()})
+found = json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request))["applications"]
 sys.exit({one["status"] for one in found.values()} != {"RUNNING"})
 """
-# `serve run` finishes its requests on SIGINT, and drops them on the SIGTERM that follows this hook.
-INTERRUPT = """\
-import glob, os, signal, sys, time
-def words(folder):
-    try:
-        return [os.path.basename(word) for word in open(folder + "/cmdline").read().split("\\0")]
-    except OSError:
-        return []
+# On a signal, even SIGINT, Ray stops its proxy before the replicas have answered. Deleting an application does not.
+DELETE_APPLICATIONS = """\
+import sys, time
 time.sleep(int(sys.argv[1]))
-for folder in glob.glob("/proc/[0-9]*"):
-    if ("serve", "run") in zip(found := words(folder), found[1:]):
-        os.kill(int(folder[6:]), signal.SIGINT)
-        while any(words(folder)):
-            time.sleep(0.5)
+import ray
+from ray import serve
+ray.init(address="auto")
+for name in serve.status().applications:
+    serve.delete(name)
 """
 
 
@@ -32,4 +31,4 @@ def readiness() -> Json:
 
 
 def pre_stop(seconds: int) -> Json:
-    return {"exec": {"command": ["python3", "-c", INTERRUPT, str(seconds)]}}
+    return {"exec": {"command": ["python3", "-c", DELETE_APPLICATIONS, str(seconds)]}}
