@@ -32,6 +32,7 @@ status NAME
 events NAME
 logs NAME --kubeconfig KUBECONFIG
 invoke NAME Hello
+check NAME
 scale NAME 2 --wait
 scale NAME 1 --wait
 stop NAME --wait

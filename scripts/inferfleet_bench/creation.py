@@ -16,6 +16,8 @@ from inferfleet_sandbox.processes import Processes
 from inferfleet_sandbox.remote import Remote
 
 BEFORE, BURST, GPUS, TARGET_RATIO = 100, 400, 1100, 1.4
+# The floor runs no Job to check the answers, so the first of these does the same work as it.
+ROLLOUTS = {"With the checks off": {"builtin_checks": {"skip": ["all"]}}, "By default": {}}
 
 
 def _floor() -> float:
@@ -39,15 +41,17 @@ def _used(remote: Remote) -> tuple[Counter[str], Counter[tuple[str, str]]]:
 
 
 def main() -> None:
-    floor = _floor()
-    with rig.sandbox([REGION], GPUS, overrides=HOURLY) as remote:
-        grow(remote, BEFORE)
-        cpu_before, calls_before = _used(remote)
-        took = grow(remote, BEFORE + BURST)
-        cpu, calls = _used(remote)
-    ratio = took / floor
-    head = ("Until every Deployment exists, s", "Floor, s", "Ratio", "Target")
-    rig.print_table(f"{BURST} at once", head, [(took, floor, ratio, rig.verdict(ratio, at_most=TARGET_RATIO))])
+    floor, times = _floor(), []
+    for name, rollout in ROLLOUTS.items():
+        with rig.sandbox([REGION], GPUS, overrides=HOURLY) as remote:
+            grow(remote, BEFORE, rollout=rollout)
+            cpu_before, calls_before = _used(remote)
+            took = grow(remote, BEFORE + BURST, rollout=rollout)
+            cpu, calls = _used(remote)
+        times.append((name, took, floor, took / floor, rig.verdict(took / floor, at_most=TARGET_RATIO)))
+    rig.print_table(
+        f"{BURST} at once", ("Items", "Until every Deployment exists, s", "Floor, s", "Ratio", "Target"), times
+    )
     made = (calls - calls_before).most_common()
     rows = [
         (name, used / BURST, ", ".join(f"{n / BURST:.2f} {action}" for (by, action), n in made if by == name))

@@ -5,7 +5,8 @@ import moto
 import pytest
 
 from inferfleet.adapters.store.items import Items
-from inferfleet.client import Client, ConcurrentEditError, InferfleetError
+from inferfleet.client import Client, ConcurrentEditError, InferfleetError, inference
+from tests.unit.checks.servers import Model, serving
 from tests.unit.installation import item
 
 
@@ -73,3 +74,10 @@ def test_an_invalid_item_can_be_stopped_and_deleted(table):
     assert [Client().stop("llm").result, Client().delete("llm").result] == ["updated", "updated"]
     with pytest.raises(InferfleetError, match="being deleted"):
         Client().start("llm")
+
+
+@pytest.mark.parametrize("routes", [(inference.CHAT, inference.COMPLETIONS), (inference.COMPLETIONS,)])
+def test_a_prompt_goes_as_a_chat_where_the_model_takes_one(routes):
+    with serving(model := Model(routes=routes), ("127.0.0.1", 0)) as port:
+        answer = inference.ask(f"http://127.0.0.1:{port}", inference.completion("Hello", max_tokens=1))
+        assert ("".join(answer.text()), model.asked[-1][1]) == (" Hello", routes[0])

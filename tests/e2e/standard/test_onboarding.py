@@ -134,10 +134,10 @@ def test_deploy_call_and_follow_a_rollout(fleet, tmp_path):
         running(fleet, logs, "inferfleet", "logs", name, "--follow", *kubeconfig(fleet)),
     ):
         until(lambda: "listening" in logs.read_text())
-        assert fleet.cli("invoke", name, "Hello", "--stream", "--max-tokens", 3).stdout == " the model answers\n"
+        assert fleet.cli("invoke", name, "Hello", "--stream", "--max-tokens", 3).stdout == " Hello the model\n"
         assert fleet.cli_json("invoke", name, "-d", "@-", stdin='{"max_tokens": 2}')["usage"]["completion_tokens"] == 2
         assert "answered 404" in fleet.cli("invoke", name, "--path", "/nowhere", "--in", US, code=1).stderr
-        until(lambda: logs.read_text().count("POST /v1/completions 200") == 2)
+        until(lambda: "POST /v1/chat/completions 200" in logs.read_text())
         fleet.cli("set-image", name, V2)
         revision = fleet.cli_json("wait", name, "--for", "healthy", "--timeout", 60)["status"]["revision"]
         until(lambda: f"starting {V2}" in logs.read_text())

@@ -8,7 +8,7 @@ from inferfleet.model.state.drift import Drift, DriftFinding, Sighting
 from inferfleet_bench.browser import CHROMIUM, chromium
 from inferfleet_cli.dashboard import sources
 from tests.simulation.product import simulated
-from tests.unit.dashboard.account import HOSTILE, NAME, SECRET, awaiting_approval, listed, rollout_id
+from tests.unit.dashboard.account import HOSTILE, NAME, SECRET, awaiting_approval, listed, rollout_id, updated
 from tests.unit.installation import AP, EU, US
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")]
@@ -151,6 +151,13 @@ def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account
     expect(page.locator("#regions tr", has_text=US)).to_contain_text("$5.03g5.xlargeScaling some words")
     expect(page.locator("#placement tbody tr")).to_contain_text(["$4.02cheapest", "unknownsome words"])
     assert SECRET not in page.content()
+
+
+def test_a_failed_check_shows_in_its_region_and_in_the_history(account, page):
+    account.store(updated({"image": "repo/good:1"}, {"image": "repo/garbled:1"}))
+    page.goto("/#/endpoint?name=llm")
+    expect(page.locator("#regions tr", has_text=US)).to_contain_text("check sense failed")
+    expect(page.locator("#history .checks").first).to_have_text(f"Checks in {US} failed check sense failed")
 
 
 def test_peoples_text_stays_text(account, client, page):
