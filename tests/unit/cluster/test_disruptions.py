@@ -124,3 +124,10 @@ def test_a_gangs_standby_stays_until_the_first_group_serves_again():
     evicted = look(standby, group(0, "loading", node="n3") + group(1, node="n2"), before, draining_nodes={"n1"})
     assert evicted.eviction == before.eviction == PendingEviction(since=NOW)
     assert look(standby, group(0, node="n3") + group(1, node="n2"), evicted, draining_nodes={"n1"}).eviction is None
+
+
+def test_a_standby_that_is_yet_to_be_applied_does_not_make_a_lost_replica_look_new():
+    plain, pods = work(revision(replicas=2)), [pod("p"), pod("q", "pending")]
+    before = look(plain, pods)
+    status = look(work(revision(replicas=2, lost=1, standby=1)), pods, before, 60, objects_of(plain)).of("a")
+    assert (status.replicas, status.problem.since) == (2, NOW)

@@ -148,7 +148,9 @@ def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account
     expect(page.locator("#history li li", has_text="env.TOKEN")).to_contain_text("changed; value not shown")
     expect(page.locator("#drift tbody tr")).to_contain_text(["changed by kubectl-edit", "resolvedService llm"])
     expect(page.locator("#events")).to_contain_text("awaiting approval, step 2")
-    expect(page.locator("#regions tr", has_text=US)).to_contain_text("$5.03g5.xlargeScaling some words")
+    expect(page.locator("#regions tr", has_text=US)).to_contain_text(
+        re.compile(r"\$5.03g5.xlargeChecks passed.*Scaling some words")
+    )
     expect(page.locator("#placement tbody tr")).to_contain_text(["$4.02cheapest", "unknownsome words"])
     assert SECRET not in page.content()
 

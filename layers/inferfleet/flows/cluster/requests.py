@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from inferfleet.adapters.kubernetes.informer import list_ours, selector
 from inferfleet.adapters.kubernetes.kube import ApiError
+from inferfleet.decide.cluster.live import was_written_by_us
 from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.diagnosis import redacted
 from inferfleet.decide.render.spec_diff import changed_fields
@@ -44,7 +45,8 @@ def _dry_run(context: ClusterContext, work: Work) -> DryRun:
             objects.append(_tried(context, ref, wanted, ours.get(ref)))
         except ApiError as error:
             errors.append(f"the cluster refuses {ref}: {redacted(error.detail, work.renderings.values())[:500]}")
-    objects += [ObjectChange(object=str(ref), action="delete") for ref in ours if ref not in desired]
+    going = (ref for ref, live in ours.items() if ref not in desired and was_written_by_us(live))
+    objects += [ObjectChange(object=str(ref), action="delete") for ref in going]
     return DryRun(objects=[change for change in objects if change], errors=errors)
 
 

@@ -83,6 +83,8 @@ def revision_status(
     # Standbys, vacancies, cover for spot and groups that were given back make the workloads differ on purpose.
     beyond = sum(run.replicas for run in runs) - assigned.replicas
     wanted = max(sum(one["spec"]["replicas"] for one in present) - beyond, 0)
+    # Until a standby or cover has been applied that count is off, which must not restart a problem's clock.
+    wanted = assigned.replicas if before.problem and before.replicas == assigned.replicas else wanted
     cover = max(beyond - assigned.standby - sum(run.vacancies for run in runs), 0)
     waiting = {one: since for one in replicas if one.capacity == "spot" and (since := one.waiting_since)}
 
