@@ -43,6 +43,8 @@ class RegionPast:
     """By revision, when it last had a share of the traffic."""
     checked: set = field(default_factory=set)
     """The revisions of which a pod has passed a check's Job."""
+    reached: set = field(default_factory=set)
+    """The revisions that a caller could reach at some time since they came to the cluster."""
     uncompared: set = field(default_factory=set)
     """The revisions that were asked for while nothing served, so that analysis had no baseline."""
     alone_at: dict = field(default_factory=dict)
@@ -203,6 +205,8 @@ class Audit:
                     here.images = {label(one, REVISION): image_of(one) for one in cluster.owned(name, *WORKLOADS)}
                 if here.images:
                     images |= here.images
+                    if here.reached != here.images.keys():
+                        here.reached = here.reached & here.images.keys() | {p.revision for p in cluster.reached(name)}
                     self._follow_pods(here, cluster.pods_of(name))
                     here.may_be_freed |= here.crowded and (past.allows_downtime or not cluster.serving(name))
             # This is the one accepted gap: with neither a record nor a status, nothing says what served.

@@ -114,17 +114,17 @@ class Cluster:
         """Each revision's percentage of traffic. While an endpoint has two routes, the higher one counts."""
         shares = {}
         for route in self.owned(endpoint, "HTTPRoute"):
+            whole = 0 if path_of(route).endswith(CLOSED) else 100
             backends = route["spec"]["rules"][0]["backendRefs"]
             total = sum(backend["weight"] for backend in backends) or 1
             for backend in backends:
                 revision = backend["name"].rpartition("--")[2]
-                shares[revision] = max(shares.get(revision, 0), 100 * backend["weight"] / total)
+                shares[revision] = max(shares.get(revision, 0), whole * backend["weight"] / total)
         return shares
 
     def reached(self, endpoint):
         """The ready replicas that a caller's request may reach, by the endpoint's path or its Service."""
-        is_open = any(not path_of(route).endswith(CLOSED) for route in self.owned(endpoint, "HTTPRoute"))
-        routed = {revision for revision, share in self.shares(endpoint).items() if share and is_open}
+        routed = {revision for revision, share in self.shares(endpoint).items() if share}
         fronts = [one for one in self.owned(endpoint, "Service") if one["metadata"]["name"] == endpoint]
         return [
             pod

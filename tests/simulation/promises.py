@@ -20,10 +20,10 @@ ROUNDING = 0.2
 
 
 def _removals(audit):
-    """The ready replicas that the product took away."""
+    """The ready replicas that the product took away, unless their revision had been withheld from callers all along."""
     for region, leader, cause in audit.recent(Loss):
-        if cause in ("scaled down", "deleted"):
-            past = audit.pasts[leader.endpoint]
+        past = audit.pasts[leader.endpoint]
+        if cause in ("scaled down", "deleted") and leader.revision in past.regions[region].reached:
             yield leader, past, past.regions[region], audit.world.clusters[region]
 
 
@@ -158,7 +158,7 @@ def traffic_moves_only_to_ready_capacity(audit):
     """Promise 4: grow, then shift."""
     for endpoint, past, region, cluster in audit.sites():
         here = past.regions[region]
-        if here.shares is here.shares_before or not here.shares_before:
+        if here.shares is here.shares_before or not any(here.shares_before.values()):
             continue
         ready = [pod.revision for pod in cluster.serving(endpoint.name)]
         wanted = min(past.fewest_replicas(region), here.level) - here.crowded

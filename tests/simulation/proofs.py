@@ -54,6 +54,8 @@ class Proofs:
         self.promoted = False
         """A command promoted a held canary, so what serves may rightly differ from the item."""
         self._granted, self._commands, self._rollout = set(), {}, {}
+        self._of_earlier_lives = set()
+        """What was stable before the endpoint was deleted, and so may be in a restored table."""
 
     def note_write(self, item):
         if command := intent.command(item):
@@ -85,6 +87,7 @@ class Proofs:
 
     def note_table_loss(self, alone):
         """What serves alone in a region is adopted as it is. That a step was waiting is lost with the table."""
+        self._granted |= self._of_earlier_lives
         for revision, proof in self.by_revision.items():
             proof.waiting = {}
             proof.skipped |= revision in alone
@@ -92,6 +95,7 @@ class Proofs:
     def update(self, endpoint, items, images, *, anew):
         """`items` are those that may be in force, and `images` has the image of each revision in a cluster."""
         self.first |= anew
+        self._of_earlier_lives |= {self.stable, self.previous} if anew else set()
         for revision in filter(None, [*images, endpoint.status.get("revision")]):
             self.by_revision.setdefault(revision, Proof())
         for revision, proof in self.by_revision.items():

@@ -15,6 +15,7 @@ from tests.simulation.stories import (
     sample,
     serving,
     start,
+    waiting_at,
 )
 from tests.simulation.world import AP, EU, US, World
 
@@ -73,6 +74,16 @@ def test_checks_that_cannot_run_pause_the_rollout_until_they_can(obstacle, cause
     world.clusters[US].heal()
     world.run_until(lambda: llm.state == "HEALTHY")
     assert llm.ready(US) == [NEW]
+
+
+def test_stable_scales_in_full_while_the_checks_are_blocked():
+    world, llm = serving(rollout=waiting_at(50))
+    world.clusters[US].jobs.obstacle = "network"
+    llm.set(image=NEW)
+    world.run_until(lambda: llm.phase == "paused")
+    llm.set(replicas=6)
+    world.run(600)
+    assert llm.ready(US) == [OLD] * 6 + [NEW]
 
 
 def test_promote_goes_on_without_the_checks():

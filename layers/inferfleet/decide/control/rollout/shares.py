@@ -31,8 +31,12 @@ def shares(target: Target, deployment: ClusterDeployment, observed: ObservedStat
     # Without a gateway every ready pod gets requests, so a weight of 0 needs there to be none.
     if not weight and not assignment.gateway:
         canary = 0
+    # Until its checks have passed it carries nothing, so stable has to grow with the load, and gets the room for that.
+    warm = assignment.revision(target.canary)
+    if target.unchecked and not target.held and not (warm and warm.weight):
+        canary, weight = min(canary, target.batch), 0
     # A canary keeps the pods that it has already loaded.
-    if not target.held and (warm := assignment.revision(target.canary)):
+    if not target.held and warm:
         canary = max(canary, min(warm.replicas, total))
     stable = total if target.held else replicas_for(100 - weight, total)
     # With no spare GPU the two revisions share `total`, and the canary's weight is what its pods can carry.
