@@ -211,7 +211,8 @@ class Audit:
                     here.may_be_freed |= here.crowded and (past.allows_downtime or not cluster.serving(name))
             # This is the one accepted gap: with neither a record nor a status, nothing says what served.
             past.anew |= self.recovering and not endpoint.status
-            past.proofs.update(endpoint, past.items, images, anew=past.anew)
+            served = any(here.reached for here in past.regions.values())
+            past.proofs.update(endpoint, past.items, images, anew=past.anew, served=served)
 
     def _follow_pods(self, here, pods):
         here.crowded |= any(pod.phase == "pending" for pod in pods)

@@ -50,7 +50,7 @@ class Proofs:
     def __init__(self):
         self.by_revision, self.stable, self.previous = {}, None, None
         self.first = True
-        """No region was yet reported with a ready replica."""
+        """No region was yet reported with a ready replica that callers could reach."""
         self.promoted = False
         """A command promoted a held canary, so what serves may rightly differ from the item."""
         self._granted, self._commands, self._rollout = set(), {}, {}
@@ -92,7 +92,7 @@ class Proofs:
             proof.waiting = {}
             proof.skipped |= revision in alone
 
-    def update(self, endpoint, items, images, *, anew):
+    def update(self, endpoint, items, images, *, anew, served):
         """`items` are those that may be in force, and `images` has the image of each revision in a cluster."""
         self.first |= anew
         self._of_earlier_lives |= {self.stable, self.previous} if anew else set()
@@ -102,7 +102,7 @@ class Proofs:
             proof.skipped |= self.first or revision in self._granted
             for item in filter(None, items):
                 proof.take(item)
-        self.first &= not any(region.get("replicas_ready") for region in endpoint.regions.values())
+        self.first &= not (served and any(region.get("replicas_ready") for region in endpoint.regions.values()))
         revision = endpoint.status.get("revision")
         if revision != self.stable and revision in images and self.has_passed(revision, images[revision], endpoint):
             self.previous, self.stable = self.stable, revision

@@ -51,3 +51,13 @@ def test_a_lone_replica_with_nowhere_to_go_holds_a_drain_off_for_a_bounded_time(
     assert not world.run(120, drained)
     # A sweep notices the cordon, and another one notices that the time is up.
     assert world.run(300 + 2 * 150 + 60, drained)
+
+
+def test_the_ready_pods_of_a_broken_group_do_not_stand_in_for_the_last_whole_one():
+    world, llm = serving(gpus=4, replicas=2, gang={"size": 2}, startup_timeout_seconds=300)
+    broken, *_, whole = llm.pods(US)
+    world.clusters[US].sicken(broken)
+    world.run(3600)
+    world.clusters[US].drain(whole.node)
+    assert not world.run(120, lambda: not llm.ready(US))
+    world.run_until(lambda: whole not in llm.pods(US))

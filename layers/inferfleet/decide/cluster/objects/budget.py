@@ -20,6 +20,8 @@ class Expected:
     pods: int = 0
     standby_pods: int = 0
     lost: int = 0
+    stray_pods: int = 0
+    """The most pods of lost groups that may still be ready. Kubernetes counts them, though they serve nothing."""
 
 
 def expected_replicas(work: Work) -> dict[str, Expected]:
@@ -34,6 +36,7 @@ def expected_replicas(work: Work) -> dict[str, Expected]:
         expected.pods += replicas * rendering.pods_per_replica
         expected.standby_pods += min(assigned.standby, running - replicas) * rendering.pods_per_replica
         expected.lost += assigned.lost
+        expected.stray_pods += assigned.lost * (rendering.pods_per_replica - 1)
     return found
 
 
@@ -41,7 +44,7 @@ def budget_spec(assignment: Assignment, expected: Expected, owner: dict[str, str
     if expected.replicas > 1:
         least = expected.pods + expected.standby_pods - 1
     elif expected.replicas and not assignment.evictable:
-        least = max(expected.pods + expected.standby_pods - 1, expected.pods)
+        least = max(expected.pods + expected.standby_pods - 1, expected.pods) + expected.stray_pods
     else:
         least = 0
     # `IfHealthyBudget` keeps a loading pod until enough others serve. It would keep a failed pod for ever, and it
