@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from inferfleet.model.base import Json
 from inferfleet.model.resources import Resources
 from inferfleet_bench import rig
 from inferfleet_bench.fleet import HOURLY, REGION, grow
@@ -17,7 +18,7 @@ from inferfleet_sandbox.remote import Remote
 
 BEFORE, BURST, GPUS, TARGET_RATIO = 100, 400, 1100, 1.4
 # The floor runs no Job to check the answers, so the first of these does the same work as it.
-ROLLOUTS = {"With the checks off": {"builtin_checks": {"skip": ["all"]}}, "By default": {}}
+ROLLOUTS: dict[str, Json] = {"With the checks off": {"builtin_checks": {"skip": ["all"]}}, "By default": {}}
 
 
 def _floor() -> float:

@@ -34,9 +34,9 @@ def _write_all(remote: Remote, items: list[Json]) -> None:
         remote.aws("dynamodb").batch_write_item(RequestItems={remote.table: requests})
 
 
-def grow(remote: Remote, size: int, **fields: object) -> float:
+def grow(remote: Remote, size: int, **fields: Json) -> float:
     """Seconds until every Deployment exists. Returns once all is healthy and at rest."""
-    items = [rig.item(f"model-{number}", [REGION]) | fields for number in range(_count(remote), size)]
+    items: list[Json] = [rig.item(f"model-{number}", [REGION]) | fields for number in range(_count(remote), size)]
     started = time.perf_counter()
     _write_all(remote, items)
     until(lambda: _count(remote) >= size, 600, every=0.2)
