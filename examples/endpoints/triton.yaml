@@ -10,13 +10,3 @@ spec:
     AWS_DEFAULT_REGION: us-east-1
   extra_ports:
     - {name: grpc, port: 8001}
-rollout:
-  # Triton has no OpenAI-style API, so only checks of your own judge its answers.
-  checks:
-    - name: ranks
-      request:
-        path: /v2/models/rank/infer
-        body: {inputs: [{name: features, shape: [1, 3], datatype: FP32, data: [0.1, 0.2, 0.3]}]}
-      expect:
-        json_schema: {type: object, required: [outputs]}
-        max_seconds: 1
