@@ -69,7 +69,7 @@ def serving(fleet):
 
 @pytest.fixture
 def waiting(fleet):
-    endpoint = fleet.serving(REGIONS, name="waiting", replicas=2)
+    endpoint = fleet.serving(REGIONS, name="waiting", replicas=2, args=["--model", "org/model"])
     endpoint.write({"image": V2}, rollout=GATED).reaches_phase("awaiting_approval", PATIENCE_SECONDS, wave=[US])
     until(lambda: endpoint.images(US) == [V1, V2])
     return endpoint
