@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import click
 
@@ -120,7 +119,7 @@ def _story_on_vllm(client: Client, remote: Remote) -> None:
     write("HEALTHY", 2, env={"SIM_ROUND_BITS": 8})
 
 
-def run(engine: Literal["stand-in", "vllm"]) -> None:
+def run(engine: control.Engine) -> None:
     directory = Path(tempfile.mkdtemp(prefix="inferfleet-demo-"))
     story, regions = (_story_on_vllm, REGIONS[:1]) if engine == "vllm" else (_story, REGIONS)
     _chapter("Starting a Kubernetes control plane for each region, and an AWS emulator with the real stacks on it")

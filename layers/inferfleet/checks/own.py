@@ -7,7 +7,7 @@ import time
 
 from inferfleet.checks import answers
 from inferfleet.checks.plan import Json, quoted
-from inferfleet.checks.server import BUSY, MALFORMED, TRIES, FailedError, Response, Server
+from inferfleet.checks.server import BUSY, MALFORMED, TRIES, FailedError, Response, Server, masked
 
 
 def run(server: Server, check: Json) -> None:
@@ -29,10 +29,7 @@ def run(server: Server, check: Json) -> None:
         raise FailedError(f"it took {response.seconds:.2f} s, and may take {expect['max_seconds']:g}")
     text = response.text if expect["of"] == "body" else _generated(response)
     if problem := _problem(text, expect):
-        shown = text
-        for value in headers.values():
-            shown = shown.replace(value, "***") if len(value) > 5 else shown
-        raise FailedError(f"the answer {problem}: {quoted(shown, 150)}")
+        raise FailedError(f"the answer {problem}: {quoted(masked(text, headers.values()), 150)}")
 
 
 def _generated(response: Response) -> str:

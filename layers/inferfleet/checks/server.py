@@ -4,7 +4,7 @@ import http.client
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from copy import copy
 from functools import cached_property
@@ -36,10 +36,6 @@ class BrokenError(FailedError):
 
 class BlockedError(Exception):
     """The check cannot run, which says nothing of the revision."""
-
-
-class UnreachableError(BlockedError):
-    pass
 
 
 class Response(NamedTuple):
@@ -92,7 +88,7 @@ class Server:
                 if self._has_answered and self.on_trial and isinstance(error, ConnectionRefusedError):
                     raise BrokenError("the server stopped") from None
                 where = f"{self.role} on port {self.arm.port} ({error.strerror or 'timed out'})"
-                raise UnreachableError(f"cannot connect to {where}; does a NetworkPolicy keep the check out?") from None
+                raise BlockedError(f"cannot connect to {where}; does a NetworkPolicy keep the check out?") from None
             try:
                 response = self._exchange(connection, method, path, data, sent)
             except TimeoutError:
@@ -107,7 +103,7 @@ class Server:
                 raise BlockedError("the API key or a header holds a character that HTTP does not allow") from None
         self._has_answered = True
         secrets = filter(None, (self._key, *(headers or {}).values()))
-        return response._replace(text=_without(response.text, secrets) if response.status >= 400 else response.text)
+        return response._replace(text=masked(response.text, secrets) if response.status >= 400 else response.text)
 
     def _exchange(
         self, connection: http.client.HTTPConnection, method: str, path: str, data: bytes | None, headers: Json
@@ -179,7 +175,7 @@ class Server:
         return length if isinstance(length, int) else None
 
 
-def _without(text: str, secrets: Iterator[str]) -> str:
+def masked(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, "***") if len(secret) > 5 else text
     return text

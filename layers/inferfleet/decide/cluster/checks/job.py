@@ -46,6 +46,7 @@ def _program_files() -> dict[str, str]:
     return {shipping.FILE: base64.b64encode(shipping.archive()).decode()}
 
 
+@cache
 def _program_name() -> str:
     return f"inferfleet-checks-{digest(_program_files())}"
 
