@@ -9,6 +9,7 @@ from inferfleet_sandbox import control
 # Each group runs on one worker, so that its sandbox or its synthesized templates are made once. The longest are first.
 GROUPS = {
     "engine": ("tests/e2e/engine/",),
+    "router": ("tests/e2e/router/",),
     "faults": ("tests/e2e/faults/",),
     "capacity": ("tests/e2e/capacity/",),
     "synth": tuple(f"tests/infra/test_{name}.py" for name in ("templates", "bundle", "settings", "emulator")),

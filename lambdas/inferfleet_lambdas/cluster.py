@@ -13,7 +13,8 @@ from inferfleet.adapters.store.cluster_state import ClusterState
 from inferfleet.adapters.store.lease import Lease
 from inferfleet.adapters.store.records import Records
 from inferfleet.flows.cluster.context import ClusterContext
-from inferfleet_lambdas.installation import resources, starter
+from inferfleet.model.resources import ROUTER_FOLDER
+from inferfleet_lambdas.installation import code_folder, resources, starter
 
 
 @cache
@@ -35,4 +36,5 @@ def cluster_context() -> ClusterContext:
         aws=clients_of(session),
         start_survey=partial(start_survey, {}),
         pass_to_survey=lambda request_id: start_survey({"request": request_id}),
+        router_parts={folder.name: folder for folder in sorted(code_folder().glob(f"{ROUTER_FOLDER}/*"))},
     )

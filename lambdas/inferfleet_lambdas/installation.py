@@ -14,9 +14,13 @@ from inferfleet.model.base import Json
 from inferfleet.model.resources import SETTINGS_FILE, Resources
 
 
+def code_folder() -> Path:
+    return Path(os.environ["LAMBDA_TASK_ROOT"])
+
+
 @cache
 def resources() -> Resources:
-    return Resources(Settings.model_validate_json((Path(os.environ["LAMBDA_TASK_ROOT"]) / SETTINGS_FILE).read_bytes()))
+    return Resources(Settings.model_validate_json((code_folder() / SETTINGS_FILE).read_bytes()))
 
 
 def starter(session: boto3.Session, region: str, handler: str) -> Callable[[Json], None]:

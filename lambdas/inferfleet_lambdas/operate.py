@@ -7,9 +7,11 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import BaseModel
 
 from inferfleet.decide.control.signals import Pruned
-from inferfleet.flows.control import operate
+from inferfleet.flows.control import keys, operate
+from inferfleet.model.api.keys import KeyName
 from inferfleet.model.base import Json
 from inferfleet.model.state.requests import CacheJob
+from inferfleet.model.state.router import ApiKey
 from inferfleet_lambdas.control import control
 
 
@@ -26,11 +28,15 @@ class OperateEvent(BaseModel):
     cluster_settings: bool = False
     check_drift: bool = False
     check: str | None = None
+    list_keys: bool = False
+    create_key: KeyName | None = None
+    revoke_key: KeyName | None = None
     prune: str | None = None
     region: str = ""
     id: str = ""
     regions: list[str] = []
     rowless: bool = False
+    key: ApiKey = ApiKey()
 
 
 def handler(event: Json, context: LambdaContext) -> Json:
@@ -55,6 +61,12 @@ def handler(event: Json, context: LambdaContext) -> Json:
             return operate.check_drift(control())
         case OperateEvent(check=str(name)):
             return operate.check_pods(control(), name, asked.regions, asked.id)
+        case OperateEvent(list_keys=True):
+            return keys.list_keys(control())
+        case OperateEvent(create_key=str(name)):
+            return keys.create_key(control(), name, asked.key)
+        case OperateEvent(revoke_key=str(name)):
+            return keys.revoke_key(control(), name)
         case OperateEvent(prune=str(name)):
             return operate.prune(control(), name, Pruned(asked.regions, asked.rowless))
     raise ValueError("an unknown request; is the CLI newer than the installation?")

@@ -1,4 +1,4 @@
-"""Endpoints' assignments changed in this cluster, or an operator wants a sweep, a dry run or a Job."""
+"""Endpoints' assignments changed in this cluster, the router has news or needs some, or an operator wants something."""
 
 from aws_lambda_powertools.utilities.data_classes import SQSEvent
 from aws_lambda_powertools.utilities.typing import LambdaContext
@@ -8,8 +8,10 @@ from inferfleet.flows.cluster.cache_job import run_cache_jobs
 from inferfleet.flows.cluster.check_jobs import run_check_requests
 from inferfleet.flows.cluster.reconcile import reconcile
 from inferfleet.flows.cluster.requests import answer_requests
+from inferfleet.flows.cluster.router import reconcile_router
 from inferfleet.model.base import Json
-from inferfleet.model.state.requests import CACHE_JOB_PREFIX, CHECK_PREFIX, REQUEST_PREFIX, SWEEP
+from inferfleet.model.state.requests import CACHE_JOB_PREFIX, CHECK_PREFIX, REQUEST_PREFIX, ROUTER_PREFIX, SWEEP
+from inferfleet.router.table import WAKE_PREFIX
 from inferfleet_lambdas.cluster import cluster_context
 
 RETRY_SECONDS = 5
@@ -23,12 +25,10 @@ def handler(event: Json, context: LambdaContext) -> Json:
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     try:
-        if SWEEP in names:
-            cluster.wake_survey([SWEEP])
-        again = reconcile(
-            cluster,
-            {name for name in names if not name.startswith((SWEEP, REQUEST_PREFIX, CACHE_JOB_PREFIX, CHECK_PREFIX))},
-        )
+        if looks := [*after(WAKE_PREFIX), *(names & {SWEEP})]:
+            cluster.wake_survey(looks)
+        again = reconcile(cluster, {name for name in names if name[:1].isalnum()})
+        reconcile_router(cluster, after(ROUTER_PREFIX))
         run_cache_jobs(cluster, after(CACHE_JOB_PREFIX))
         run_check_requests(cluster, after(CHECK_PREFIX))
         answer_requests(cluster, after(REQUEST_PREFIX), "reconcile")

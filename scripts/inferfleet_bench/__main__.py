@@ -6,8 +6,13 @@ import sys
 BENCHMARKS = (
     "reaction",
     "traffic",
+    "routing",
+    "overhead",
+    "survival",
+    "sleep",
     "checks",
     "analysis",
+    "conversations",
     "fleet",
     "creation",
     "resync",

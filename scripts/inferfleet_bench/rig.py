@@ -85,7 +85,9 @@ def direct_objects(remote: Remote, written: Json, region: str) -> Objects:
     other = remote.settings.model_copy(update={"installation": "floor"})
     clusters = {id: ClusterCondition(other, id, Heartbeat(at=time.time())) for id in other.clusters}
     record = Endpoint(name=written["endpoint_name"])
-    snapshot = Snapshot(other, time.time(), record, written, clusters, rows=dict.fromkeys(likely_rows(record, written)))
+    snapshot = Snapshot(
+        other, time.time(), record, written, clusters, rows=dict.fromkeys(likely_rows(other, record, written))
+    )
     return desired_objects(preview(snapshot)[1][region], other.installation)
 
 

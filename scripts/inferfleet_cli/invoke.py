@@ -35,6 +35,7 @@ def _body(context: click.Context, option: click.Parameter, data: str | None) -> 
 @click.option("-d", "--data", callback=_body, help="A body to send as it is: text, @FILE, or @- for standard input.")
 @click.option("-X", "--method", help="By default POST with a body, and GET without.")
 @click.option("-H", "--header", "headers", multiple=True, callback=_headers, help="A header, as 'Name: value'.")
+@click.option("--key", envvar="INFERFLEET_KEY", show_envvar=True, help="A key for the router; see `keys create`.")
 @click.option("--in", "where", metavar="REGION", help="The region to call. By default one that is ready.")
 @click.option("--url", help="In place of the endpoint's URL, such as a forwarded port.")
 @click.option(
@@ -58,6 +59,7 @@ def invoke(
     data: bytes | None,
     method: str | None,
     headers: dict[str, str],
+    key: str | None,
     where: str | None,
     url: str | None,
     timeout: float,
@@ -73,6 +75,7 @@ def invoke(
     prompt = prompt if words is None else words
     if prompt is None and (max_tokens or model or stream):
         raise click.UsageError("--max-tokens, --model and --stream go with a prompt; with --data, put them in the body")
+    headers = ({"Authorization": f"Bearer {key.strip()}"} if key else {}) | headers
     url = url or inference.endpoint_url(connect(), name, where)
     if prompt is None:
         answer = inference.send(

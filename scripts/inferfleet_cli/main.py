@@ -16,6 +16,7 @@ from inferfleet_cli import (
     describe,
     endpoints,
     invoke,
+    keys,
     onboarding,
     operations,
     rollouts,
@@ -30,7 +31,7 @@ def cli() -> None:
 
 
 for module in (
-    *(onboarding, endpoints, changes, describe, invoke, checks, rollouts, operations),
+    *(onboarding, endpoints, changes, describe, invoke, keys, checks, rollouts, operations),
     *(capacity, weights, dashboard, cluster, sandbox, completion),
 ):
     for command in module.COMMANDS:

@@ -46,14 +46,22 @@ def sandbox() -> None:
 @directory
 @click.option("--regions", default="us-east-1,eu-west-1,ap-northeast-1", show_default=True, help="The first is home.")
 @click.option("--gpus", type=click.IntRange(min=0), default=64, show_default=True, help="GPUs per cluster.")
+@click.option("--router", is_flag=True, help="Carry requests through the router, which asks for keys.")
 @engine
-def up(directory: Path, regions: str, gpus: int, engine: Literal["stand-in", "vllm"]) -> None:
+def up(directory: Path, regions: str, gpus: int, router: bool, engine: Literal["stand-in", "vllm"]) -> None:
     """Start a sandbox, and return when it is ready."""
     with _sandbox_errors():
         from inferfleet_sandbox import control
 
         named = [region.strip().lower() for region in regions.split(",") if region.strip()]
-        described = control.up(directory, named, gpus, engine=engine, progress=lambda line: click.echo(line, err=True))
+        described = control.up(
+            directory,
+            named,
+            gpus,
+            overrides={"router": True} if router else {},
+            engine=engine,
+            progress=lambda line: click.echo(line, err=True),
+        )
     click.echo(f"# Ready: see {directory / 'sandbox.json'}. To reach it:")
     for name, value in (described["env"] | {"KUBECTL": described["kubectl"]}).items():
         click.echo(f"export {name}={shlex.quote(value)}")

@@ -85,6 +85,8 @@ class Remote:
         self.table = self.described["endpoints_table"]
         self.calls = CallLog(Folder(directory).aws)
         self._clients = Clients(self.described["env"])
+        self.key: str | None = None
+        """The key that `complete` gives to the router."""
         self._http = urllib3.PoolManager(maxsize=32, retries=False, timeout=30)
 
     @cached_property
@@ -120,8 +122,15 @@ class Remote:
         self.dynamodb.delete_item(TableName=self.table, Key={"endpoint_name": {"S": name}})
 
     def complete(self, region: str, path: str, body: Json | None = None, **options: Any) -> urllib3.BaseHTTPResponse:
-        url = f"{self._by_region[region]['gateway_url']}{path}/v1/completions"
-        return self._http.request("POST", url, json={"prompt": "Hello", "max_tokens": 2} | (body or {}), **options)
+        url, sent = (
+            f"{self.gateway_url(region)}{path}/v1/completions",
+            {"prompt": "Hello", "max_tokens": 2} | (body or {}),
+        )
+        options.setdefault("headers", {"Authorization": f"Bearer {self.key}"} if self.key else None)
+        return self._http.request("POST", url, json=sent, **options)
+
+    def gateway_url(self, region: str) -> str:
+        return str(self._by_region[region]["gateway_url"])
 
     def audit(self, region: str) -> list[Json]:
         """inferfleet's requests to a cluster so far."""

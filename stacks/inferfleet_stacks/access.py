@@ -32,13 +32,13 @@ def writer(resources: Resources) -> iam.PolicyStatement:
 def cluster_records(resources: Resources, cluster: str) -> list[iam.PolicyStatement]:
     """Grants access to one cluster's partitions of the state table, and to no other cluster's."""
 
-    def scoped(actions: tuple[str, ...], partitions: tuple[Partition, ...]) -> iam.PolicyStatement:
+    def scoped(actions: tuple[str, ...], partitions: tuple[Partition, ...], *shared: str) -> iam.PolicyStatement:
         statement = state(resources, *actions)
-        keys = [partition.of(cluster) for partition in partitions]
+        keys = [*(partition.of(cluster) for partition in partitions), *shared]
         statement.add_condition("ForAllValues:StringEquals", {"dynamodb:LeadingKeys": keys})
         return statement
 
-    return [scoped(READS, CLUSTER_READS), scoped(WRITES, CLUSTER_WRITES)]
+    return [scoped(READS, CLUSTER_READS, Partition.ROUTER.of()), scoped(WRITES, CLUSTER_WRITES)]
 
 
 def roles_in(account: str, role_arns: list[str]) -> iam.PrincipalBase:

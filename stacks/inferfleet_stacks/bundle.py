@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,9 +19,19 @@ from packaging.utils import canonicalize_name
 from platformdirs import user_cache_path
 
 from inferfleet.model.api.settings import Settings
-from inferfleet.model.resources import SETTINGS_FILE
+from inferfleet.model.resources import ROUTER_FOLDER, SETTINGS_FILE
+from inferfleet.router import shipping
 
-LIBRARIES = ("aws-lambda-powertools", "boto3", "fastjsonschema", "prometheus-client", "pydantic", "urllib3")
+LIBRARIES = (
+    "aws-lambda-powertools",
+    "boto3",
+    "cronsim",
+    "fastjsonschema",
+    "prometheus-client",
+    "pydantic",
+    "tzdata",
+    "urllib3",
+)
 # botocore describes some 400 services. A client for one that is not named here cannot be made in a function.
 SERVICES = (
     "cloudwatch",
@@ -36,6 +47,8 @@ SERVICES = (
     "stepfunctions",
     "sts",
 )
+# Wheels carry the sources of their compiled parts, which the router has no use for.
+_SOURCES = (".c", ".h", ".pxd", ".pxi", ".pyi", ".pyx")
 UV = (sys.executable, "-m", "uv")
 
 
@@ -72,16 +85,19 @@ def build(settings: Settings, target: Target, directory: Path) -> Bundle:
         (code / SETTINGS_FILE).write_text(settings.model_dump_json(exclude_unset=True), encoding="utf-8")
         bundle.code.unlink(missing_ok=True)
         _pack(code, bundle.code, compiler)
+        if settings.router.enabled and not settings.router.image:
+            _add_router(Path(scratch, "data", ROUTER_FOLDER), _router_target(settings, target))
+            _pack(Path(scratch, "data"), bundle.code, None)
         _copy_package("inferfleet", layer / "python")
         shutil.copyfile(_libraries(target, compiler), bundle.layer)
         _pack(layer, bundle.layer, compiler)
     return bundle
 
 
-def pins() -> list[str]:
+def pins(libraries: Iterable[str] = LIBRARIES) -> list[str]:
     """Pins the libraries and their dependencies at the installed versions, which the tests ran with."""
     versions: dict[str, str] = {}
-    pending = list(LIBRARIES)
+    pending = list(libraries)
     while pending:
         name = canonicalize_name(pending.pop())
         if name not in versions:
@@ -91,26 +107,50 @@ def pins() -> list[str]:
     return sorted(f"{name}=={version}" for name, version in versions.items())
 
 
-def _libraries(target: Target, compiler: str | None) -> Path:
-    wanted = pins()
+def _cached(name: str, wanted: list[str], target: Target, detail: object, pack: Callable[[Path, Path], object]) -> Path:
+    """A file that `pack` makes from a folder whose `python` has the wanted libraries."""
     machine = target.platform or sysconfig.get_platform()
-    key = hashlib.sha256(repr((wanted, target.python, machine, SERVICES, bool(compiler))).encode()).hexdigest()
-    cached = user_cache_path("inferfleet") / "layers" / f"{key[:16]}.zip"
+    key = hashlib.sha256(repr((wanted, target.python, machine, detail)).encode()).hexdigest()
+    cached = user_cache_path("inferfleet") / "layers" / f"{key[:16]}.{name}"
     if cached.exists():
         return cached
     cached.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
-        root, archive = Path(scratch, "layer"), Path(scratch, "layer.zip")
+        root, archive = Path(scratch, "layer"), Path(scratch, name)
         packages = root / "python"
         options = ["--python", sys.executable, "--python-version", target.python, "--only-binary", ":all:"]
         if target.platform:
             options += ["--python-platform", target.platform]
         _run(*UV, "pip", "install", "--quiet", "--link-mode", "copy", "--target", str(packages), *options, *wanted)
         _prune(packages)
-        _pack(root, archive, compiler)
+        pack(root, archive)
         # The rename is atomic, so two synths at once both see a whole file.
         archive.replace(cached)
     return cached
+
+
+def _libraries(target: Target, compiler: str | None) -> Path:
+    return _cached("zip", pins(), target, (SERVICES, bool(compiler)), lambda root, out: _pack(root, out, compiler))
+
+
+def _router_target(settings: Settings, functions: Target) -> Target:
+    """Where the functions are built to run on this machine, so is the router."""
+    machine = {"amd64": "x86_64", "arm64": "aarch64"}[settings.router.architecture]
+    return Target(shipping.PYTHON, f"{machine}-manylinux_2_34") if functions.platform else functions
+
+
+def _add_router(folder: Path, target: Target) -> None:
+    def pack(root: Path, out: Path) -> None:
+        packages = root / "python"
+        needed = (path for path in packages.rglob("*") if path.is_file() and path.suffix not in _SOURCES)
+        out.write_bytes(shipping.archive({path.relative_to(packages).as_posix(): path.read_bytes() for path in needed}))
+
+    libraries = _cached("tar.xz", pins(shipping.LIBRARIES), target, _SOURCES, pack)
+    for files in shipping.parts(libraries.read_bytes()):
+        content = hashlib.sha256(b"".join(name.encode() + data for name, data in files.items())).hexdigest()
+        (part := folder / f"router-{content[:16]}").mkdir(parents=True)
+        for name, data in files.items():
+            (part / name).write_bytes(data)
 
 
 def _prune(packages: Path) -> None:

@@ -12,6 +12,7 @@ from inferfleet_stacks import access, triggers
 from inferfleet_stacks.alarms import LAG, PERIOD, Alarms
 from inferfleet_stacks.bundle import Bundle
 from inferfleet_stacks.handler import Handler, Package
+from inferfleet_stacks.router import RouterAccess
 from inferfleet_stacks.weights import Weights
 
 RECONCILE_SECONDS = 60
@@ -54,6 +55,8 @@ class ClusterStack(Stack):
         survey.allow(["sqs:SendMessage"], [queue.queue_arn])
         self._let_read_metrics(survey)
         Weights(self, resources, cluster_id)
+        if settings.router.enabled:
+            RouterAccess(self, settings, cluster_id, queue)
         if mirror := resources.mirror(cluster_id):
             survey.allow(["s3:ListBucket"], [f"arn:{resources.partition}:s3:::{mirror}"])
 

@@ -15,6 +15,7 @@ from inferfleet_stacks.dashboard import add_dashboard, fleet_metric
 from inferfleet_stacks.handler import Handler, Package
 from inferfleet_stacks.nag import acknowledge
 from inferfleet_stacks.rollout import Rollout
+from inferfleet_stacks.router import Address
 from inferfleet_stacks.tables import Tables
 from inferfleet_stacks.weights import PUSHING, bucket_access, key_access
 
@@ -81,6 +82,8 @@ class ControlStack(Stack):
         self._watch_fleet(alarms)
         add_dashboard(self, resources)
         self._export_policies(operate)
+        if settings.domain:
+            Address(self, settings, settings.domain)
         for cluster in settings.clusters:
             if settings.account_of(cluster) != settings.account:
                 self._admit_cluster(cluster)

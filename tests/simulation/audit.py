@@ -99,6 +99,8 @@ class Audit:
         self.world, self._after_each_task, self._once_caught_up = world, after_each_task, once_caught_up
         self.pasts, self.news, self.recovering = defaultdict(Past), [], False
         self.lost_at, self._checked, self._was_caught_up = 0, None, False
+        self.always_routed, self.keys = True, {}
+        """By name: each key's hash, or None if it was revoked, as commands have set it since the table was lost."""
         world.recorders.append(self._record)
         world.watchers[:] = [self.check]
 
@@ -203,10 +205,11 @@ class Audit:
                 if (name, region) in written:
                     here.shares, here.replicas = cluster.shares(name), cluster.replicas(name)
                     here.images = {label(one, REVISION): image_of(one) for one in cluster.owned(name, *WORKLOADS)}
+                here.reached &= here.images.keys()
                 if here.images:
                     images |= here.images
                     if here.reached != here.images.keys():
-                        here.reached = here.reached & here.images.keys() | {p.revision for p in cluster.reached(name)}
+                        here.reached |= {pod.revision for pod in cluster.reached(name)}
                     self._follow_pods(here, cluster.pods_of(name))
                     here.may_be_freed |= here.crowded and (past.allows_downtime or not cluster.serving(name))
             # This is the one accepted gap: with neither a record nor a status, nothing says what served.

@@ -24,6 +24,8 @@ from tests.simulation.kubernetes import (
     terms_of,
     timestamp,
 )
+from tests.simulation.routers import NAMESPACE as ROUTERS
+from tests.simulation.routers import Routers, RouterWrite
 
 WORKLOADS = ("Deployment", "LeaderWorkerSet")
 CLOSED = "/.withheld"
@@ -75,7 +77,7 @@ class Cluster:
         self.up, self.price, self.load_seconds, self.stop_seconds = True, 1.0, 10, 5
         self.down_at = 0
         self.nodes, self.pods, self.objects, self.jobs = [], [], defaultdict(dict), Jobs(self)
-        self.broken = set()
+        self.routers, self.broken = Routers(self), set()
         """More images that crash here."""
         self.demand = {}
         """By endpoint, how many replicas its requests would keep busy. Without an entry, scrapes fail."""
@@ -120,7 +122,9 @@ class Cluster:
             for backend in backends:
                 revision = backend["name"].rpartition("--")[2]
                 shares[revision] = max(shares.get(revision, 0), whole * backend["weight"] / total)
-        return shares
+        # The gateway prefers an endpoint's own route to the router's. With no gateway, callers have the Service.
+        direct = shares or any(REVISION not in one["spec"]["selector"] for one in self.owned(endpoint, "Service"))
+        return shares if direct else self.routers.shares(endpoint)
 
     def reached(self, endpoint):
         """The ready replicas that a caller's request may reach, by the endpoint's path or its Service."""
@@ -179,6 +183,7 @@ class Cluster:
 
     def heal(self):
         self.up, self.broken, self.jobs.obstacle = True, set(), None
+        self.routers.heal()
         for node in self.nodes:
             node.cordoned_at, node.draining = None, False
         for pod in self.pods:
@@ -222,6 +227,8 @@ class Cluster:
     def list(self, kind, namespace, labels="", fields=""):
         if kind == "Node":
             found = [node.json() for node in self.nodes]
+        elif (kind, namespace) == ("Pod", ROUTERS):
+            found = self.routers.pods()
         elif kind in ("Pod", "PodMetrics"):
             found = [pod.json() for pod in self.pods if namespace in ("", pod.namespace)]
             found += [pod.json() for pod in self.jobs.pods.values() if CHECK in labels]
@@ -257,7 +264,7 @@ class Cluster:
         ours = {"uid": metadata["uid"], "generation": generation, "managedFields": _OWNED}
         ours["creationTimestamp"] = metadata.get("creationTimestamp") or timestamp(self.world.now)
         after = wanted | {"metadata": wanted["metadata"] | ours, "status": before["status"] if before else {}}
-        self.world.record(Write(self.region, kind, before, stored := self._store(kind, after)))
+        self._record(namespace, kind, before, stored := self._store(kind, after))
         self._wake()
         return stored
 
@@ -276,10 +283,15 @@ class Cluster:
         else:
             del self.objects[kind, namespace][name]
             self.changed.add(label(before, INSTANCE))
-        self.world.record(Write(self.region, kind, before, None))
+        self._record(namespace, kind, before, None)
         self._wake()
 
+    def _record(self, namespace, *write):
+        self.world.record((RouterWrite if namespace == ROUTERS else Write)(self.region, *write))
+
     def scrape(self, namespace, name):
+        if namespace == ROUTERS:
+            return self.routers.status(name)
         pod = next((pod for pod in self.pods if (pod.namespace, pod.name) == (namespace, name)), None)
         if pod is None or not pod.serves or self.demand.get(pod.endpoint) is None:
             raise HttpError(503, "no answer from the pod")
@@ -309,7 +321,7 @@ class Cluster:
         workloads = {
             (kind, namespace, name): live
             for (kind, namespace), named in self.objects.items()
-            if kind in WORKLOADS
+            if kind in WORKLOADS and namespace != ROUTERS
             for name, live in named.items()
         }
         for pod in [pod for pod in self.pods if pod.workload not in workloads]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tests.simulation.promises import STARTUP_SECONDS, SURGE_WAIT_SECONDS
+from tests.simulation.routers import KeyChange
 from tests.simulation.stories import (
     AUTO,
     BAD,
@@ -14,12 +15,14 @@ from tests.simulation.stories import (
     OWN_CONTAINER,
     OWN_REQUEST,
     REFUSED,
+    SLEEPY,
     TO_ZERO,
 )
 from tests.simulation.world import AP, EU, US
 
 REGIONS = [US, EU, AP]
 _PROMPT = {"look_back_seconds": 0, "upscale_delay_seconds": 0, "downscale_delay_seconds": 60, "max_replicas": 3}
+_SCHEDULED = {"min_replicas": 0, "schedules": [{"start": "*/10 * * * *", "end": "5-55/10 * * * *", "min_replicas": 2}]}
 
 
 def step(weight, approve=False):
@@ -46,7 +49,9 @@ EDITS = {
     "spec.region_overrides": Edit(
         [None, {US: {"replicas": 3}}, {EU: {"replicas": 0}}, {EU: {"capacity_type": "spot"}}]
     ),
-    "spec.autoscaling": Edit([None, AUTO | _PROMPT, TO_ZERO | _PROMPT], weight=2),
+    "spec.autoscaling": Edit(
+        [None, AUTO | _PROMPT, TO_ZERO | _PROMPT, SLEEPY | _PROMPT, _SCHEDULED | _PROMPT], weight=2
+    ),
     "spec.capacity_type": Edit([None, "mixed", "spot"]),
     "spec.gang": Edit([None, {"size": 2, "timeout_seconds": 120}]),
     "spec.model_source": Edit([None, "org/model", "org/other"]),
@@ -58,6 +63,8 @@ EDITS = {
     "spec.user_config": Edit([None, {"a": 1}, {"a": 2}]),
     "spec.env": Edit([None, {"KEY": "text"}, {"KEY": b"\xff"}]),
     "spec.model_name": Edit([None, "org/name"]),
+    "spec.routing": Edit([None, {"policy": "round_robin"}, {"forward": False}, {"forward_to": [EU]}]),
+    "spec.logging": Edit([None, {"access_log": "all"}]),
     "spec.replicsa": Edit([None, 2]),
     "rollout.steps": Edit(
         [[step(50)], [step(50, True)], [step(10), step(50, True)], [step(10, True), step(50)], [step(100)]], weight=3
@@ -95,6 +102,9 @@ OPENINGS = {
     "refused a path": [("ingress_path", "/x/v1")],
     "with a kept count": [("spec.autoscaling", AUTO | _PROMPT), ("spec.autoscaling", None)],
     "unpinned": [("fail the hub", 0), ("spec.model_source", "org/other"), ("heal", 0)],
+    "turning the router": [("spec.image", NEW), ("turn the router", 0)],
+    "with a lagging router": [("harm the routers", 0), ("spec.image", NEW)],
+    "with keys": [("change a key", 0), ("change a key", 1), ("change a key", 1)],
     "with a sick pod": [("sicken a pod", 0)],
     "rolling out past a crash loop": [("crash a pod", 0), ("spec.image", NEW)],
 }
@@ -135,6 +145,7 @@ def _set_load(world, number):
     world.queue_length = number % 3
     for cluster in world.clusters.values():
         cluster.demand = dict.fromkeys(world.endpoints, number % 3 + 1)
+        cluster.routers.called = set(world.endpoints if number % 2 else ())
 
 
 def _lose_spot(world, cluster, _):
@@ -157,8 +168,35 @@ def _check_pods(world, number):
     world.product.check(sorted(world.endpoints)[number % len(world.endpoints)], world.new_id())
 
 
+def _turn_the_router(world, number):
+    stacks = [("control", "clusters"), ("control",), ("clusters",)][number % 3]
+    present = world.settings if "control" in stacks else world.cluster_settings
+    world.set_router(not present.get("router"), stacks)
+
+
+def _harm_the_routers(world, cluster, number):
+    if number % 2:
+        cluster.routers.down = True
+    else:
+        cluster.routers.lag()
+    world.disturb()
+
+
+def _change_a_key(world, number):
+    """`inferfleet keys create`, or `revoke` if there is such a key."""
+    world.product.enter()
+    name = f"key-{number % 2}"
+    if world.product.create_key(name, hashed := world.new_id()):
+        world.record(KeyChange(name, hashed))
+    elif world.product.revoke_key(name):
+        world.record(KeyChange(name, None))
+    world.disturb()
+
+
 def heal(world, _=0):
     world.hub_failure = None
+    if world.cluster_settings != world.settings:
+        world.set_router(world.settings.get("router", False))
     for region, cluster in world.clusters.items():
         world.set_reachable(region, True)
         cluster.heal()
@@ -180,12 +218,15 @@ CLUSTER_FAULTS = {
     "delete the Jobs": _in_a_cluster(_delete_jobs),
     "change the load": _set_load,
     "stop the executions": lambda world, _: world.executions.end_all("ABORTED"),
+    "turn the router": _turn_the_router,
+    "harm the routers": _in_a_cluster(_harm_the_routers),
     "heal": heal,
 }
 # These must change nothing about an endpoint that is settled.
 CONTROL_FAULTS = {
     "lose events": lambda world, number: world.lose_events(number + 1),
     "check the pods": _check_pods,
+    "change a key": _change_a_key,
     "repeat events": lambda world, _: world.repeat_events(),
     "kill a handler": lambda world, number: world.interrupt(3 * number, world.kill),
     "race a handler": lambda world, number: world.interrupt(3 * number, world.overtake),

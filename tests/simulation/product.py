@@ -33,8 +33,9 @@ from inferfleet.flows.cluster.collectors import Collectors
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.observer import Observer
 from inferfleet.flows.cluster.reconcile import reconcile
+from inferfleet.flows.cluster.router import reconcile_router
 from inferfleet.flows.cluster.survey import RECENT_SWEEPS, survey
-from inferfleet.flows.control import operate, streams
+from inferfleet.flows.control import keys, operate, streams
 from inferfleet.flows.control.converge import Control
 from inferfleet.flows.control.pin import pin
 from inferfleet.flows.control.resync import Resync
@@ -46,7 +47,8 @@ from inferfleet.model.state.catalogue import Catalogue
 from inferfleet.model.state.events import EventBatch
 from inferfleet.model.state.observation import Observation
 from inferfleet.model.state.pins import PinCall
-from inferfleet.model.state.requests import CHECK_PREFIX
+from inferfleet.model.state.requests import CHECK_PREFIX, ROUTER_PREFIX
+from inferfleet.model.state.router import ApiKey
 from inferfleet.weights.checksums import Checksum
 from inferfleet.weights.manifest import File, Manifest
 from tests.simulation.cluster import HttpError
@@ -116,6 +118,8 @@ def simulated():
                     patches.enter_context(mock.patch.object(module, attribute, fakes[attribute]))
         patches.enter_context(mock.patch.object(inventory, "_catalogue", _catalogue))
         patches.enter_context(mock.patch.object(inventory, "_mirrored", lambda context: _mirrored(context.region)))
+        # The clock stands still within a task, so nothing can be waited for there.
+        patches.enter_context(mock.patch.object(keys, "PATIENCE_SECONDS", 0))
         patches.enter_context(mock.patch.object(Background, "latest", _latest_at_once))
         yield
 
@@ -170,14 +174,14 @@ class _Kube:
     def delete(self, ref, live):
         self._call("delete", ref.kind.name, ref.namespace, ref.name, live)
 
-    def scrape(self, namespace, pod, port):
+    def scrape(self, namespace, pod, port, page="metrics", query=None):
         return self._call("scrape", namespace, pod)
 
 
 class _Analyzer:
     """Fails a canary whose image is called bad, and passes any other once it has been ready for its hold."""
 
-    def analyze(self, run, arms, previous, now):
+    def analyze(self, run, arms, previous, now, routers=None):
         before = resume(previous, run, now)
         if before.verdict.outcome == "failing":
             return before
@@ -196,7 +200,7 @@ class _Session(Observer):
     def __init__(self, context):
         self.informer = Informer(context.kube, context.sources, context.settings.installation)
         self.collectors = Collectors(context, _Analyzer(), _nothing)
-        super().__init__(context, self.informer, self.collectors)
+        super().__init__(context, self.informer, self.collectors, context.state.heartbeat())
 
     def _observe(self, names, **options):
         return super()._observe(sorted(names), **options)
@@ -213,9 +217,11 @@ def _settings(text):
 class Product:
     """One warm process of each function. Each public method is one invocation."""
 
-    def __init__(self, world, settings):
+    def __init__(self, world, settings, cluster_settings=None):
+        """The clusters' stacks may have been deployed with other settings than the control stack."""
         self._world, self._sessions = world, {}
         self._settings = _settings(json.dumps(settings))
+        self._cluster_settings = _settings(json.dumps(cluster_settings or settings))
         self._records = records.Records(world.dynamodb, STATE)
         self._control = Control(
             settings=self._settings,
@@ -238,7 +244,7 @@ class Product:
             return True
 
         return ClusterContext(
-            settings=self._settings,
+            settings=self._cluster_settings,
             cluster_id=region,
             kube=_Kube(world.clusters[region]),
             state=ClusterState(self._records, region),
@@ -311,6 +317,15 @@ class Product:
     def check(self, name, request_id):
         return operate.check_pods(self._control, name, [], request_id)
 
+    def create_key(self, name, hashed):
+        return "refusal" not in keys.create_key(self._control, name, ApiKey(hash=hashed))
+
+    def revoke_key(self, name):
+        return "refusal" not in keys.revoke_key(self._control, name)
+
+    def keys(self):
+        return {one["name"]: one["state"] for one in keys.list_keys(self._control)["keys"]}
+
     def order_cluster(self, region, order):
         operate.order_cluster(self._control, region, order)
 
@@ -320,8 +335,10 @@ class Product:
         requests = {name for name in names if name.startswith(CHECK_PREFIX)}
         if requests:
             run_check_requests(self._contexts[region], sorted(name.removeprefix(CHECK_PREFIX) for name in requests))
-        if names - requests:
-            reconcile(self._contexts[region], sorted(names - requests))
+        shared = {name for name in names if name.startswith(ROUTER_PREFIX)}
+        if names - requests - shared:
+            reconcile(self._contexts[region], sorted(names - requests - shared))
+        reconcile_router(self._contexts[region], sorted(name.removeprefix(ROUTER_PREFIX) for name in shared))
 
     def survey(self, region, names=None):
         """Looks at these endpoints, or sweeps. It gives those that it would go on watching."""

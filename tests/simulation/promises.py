@@ -19,7 +19,7 @@ LONGEST_SILENT_WAIT = SURGE_WAIT_SECONDS + STARTUP_SECONDS + 3 * IDLE_SWEEP_SECO
 ROUNDING = 0.2
 
 
-def _removals(audit):
+def removals(audit):
     """The ready replicas that the product took away, unless their revision had been withheld from callers all along."""
     for region, leader, cause in audit.recent(Loss):
         past = audit.pasts[leader.endpoint]
@@ -111,13 +111,13 @@ def no_pod_is_restarted(audit):
 
 def serving_survives(audit):
     """Promise 3: we take a ready replica away only while enough others serve."""
-    for leader, past, here, cluster in _removals(audit):
+    for leader, past, here, cluster in removals(audit):
         name, floor = leader.endpoint, min(here.level, past.fewest_replicas(cluster.region))
         if floor <= 0 or _may_leave(audit, name, cluster.region):
             continue
         # A failing canary is cut at once, even if stable is short.
         if leader.revision in past.failed:
-            floor -= sum(1 for one, *_ in _removals(audit) if one.revision == leader.revision)
+            floor -= sum(1 for one, *_ in removals(audit) if one.revision == leader.revision)
         # A LeaderWorkerSet shrinks from its last group, so a sick group before that one stays in its place.
         groups = {pod.group[0] for pod in cluster.pods if pod.workload == leader.workload and pod.index is not None}
         sick = sum(not group.serves and group.phase != "terminating" for group in groups)
@@ -174,7 +174,7 @@ def traffic_moves_only_to_ready_capacity(audit):
 
 def traffic_drains_before_pods_go(audit):
     """Promise 4: drain, then shrink."""
-    for leader, past, here, cluster in _removals(audit):
+    for leader, past, here, cluster in removals(audit):
         name, region = leader.endpoint, cluster.region
         # The product may not yet know of a pod that has only just become ready, or sick.
         known = here.level > 0 and not here.harmed

@@ -8,6 +8,7 @@ OWN_REQUEST = {"name": "greets", "request": {"path": "/hello"}}
 OWN_CONTAINER = {"name": "evaluation", "container": {"image": "repo/evaluation:1"}}
 AUTO = {"metrics": [{"type": "ongoing_requests"}]}
 TO_ZERO = {"min_replicas": 0, "metrics": [{"type": "sqs_queue_length", "target": 1, "queue_url": QUEUE_URL}]}
+SLEEPY = {"min_replicas": 0}
 AT_ONCE = {"steps": [{"weight": 100, "hold_seconds": 0}], "bake_seconds": 0}
 MIXED = {"replicas": 4, "capacity_type": "mixed"}
 

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, event, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from tests.simulation import intent, promises
+from tests.simulation import intent, promises, router_promises
 from tests.simulation.audit import Audit
 from tests.simulation.endpoint import STATUS_FIELDS
 from tests.simulation.kubernetes import INSTALLATION, INSTANCE
@@ -72,17 +72,22 @@ class Fleet(RuleBasedStateMachine):
         load_seconds=st.sampled_from([0, 0, 0, 40]),
         checks=st.sampled_from([None, None, None, [OWN_REQUEST]]),
         opening=st.sampled_from([*OPENINGS, *["rolling out"] * 4]),
+        router=st.booleans(),
     )
-    def install(self, spec, place, steps, spare_gpus, load_seconds, checks, opening):
+    def install(self, spec, place, steps, spare_gpus, load_seconds, checks, opening, router):
         needed = spec.get("replicas", 1) * spec.get("gang", {}).get("size", 1)
-        self.world = world = World(gpus=needed + spare_gpus, spot=spare_gpus // 3)
+        self.world = world = World(gpus=needed + spare_gpus, spot=spare_gpus // 3, router=router)
         for cluster in world.clusters.values():
             cluster.load_seconds, cluster.stop_seconds = load_seconds, load_seconds // 8
             cluster.jobs.seconds = load_seconds // 2
             cluster.demand = dict.fromkeys(NAMES, 2)
             self._add_bystanders(cluster)
         world.queue_length = 1
-        self.audit = Audit(world, promises.AFTER_EACH_TASK, promises.ONCE_CAUGHT_UP)
+        self.audit = Audit(
+            world,
+            promises.AFTER_EACH_TASK + router_promises.AFTER_EACH_TASK,
+            promises.ONCE_CAUGHT_UP + router_promises.ONCE_CAUGHT_UP,
+        )
         world.run()
         self.items = {name: base_item(gpu_count=0) for name in NAMES}
         self.items["chat"] = apply_edit(apply_edit(base_item(**spec), *place), "rollout.steps", steps)

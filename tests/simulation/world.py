@@ -83,6 +83,7 @@ class World:
             self.clusters[region].add_nodes(gpus // node_gpus, gpus=node_gpus)
             self.clusters[region].add_nodes(spot // node_gpus, "spot", node_gpus)
         self._watched = {region: set() for region in self.clusters}
+        self.settings = self.cluster_settings = settings
         self.product = Product(self, settings)
 
     def endpoint(self, name="llm"):
@@ -170,6 +171,14 @@ class World:
     def set_reachable(self, region, up):
         cluster = self.clusters[region]
         cluster.up, cluster.down_at = up, self.now if cluster.up else cluster.down_at
+        self.disturb()
+
+    def set_router(self, on, stacks=("control", "clusters")):
+        """Deploys these stacks with the setting on or off."""
+        changed = self.settings | {"router": on}
+        self.cluster_settings = changed if "clusters" in stacks else self.cluster_settings
+        self.settings = changed if "control" in stacks else self.settings
+        self.product = Product(self, self.settings, self.cluster_settings)
         self.disturb()
 
     def lose_events(self, count):

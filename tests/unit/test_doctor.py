@@ -168,7 +168,7 @@ def checked(api):
 
 def test_a_refused_role_is_an_access_entry_to_make_and_not_a_network_fault():
     found = checked(Api(known=False))
-    assert [check.outcome for check in found.values()] == ["pass", "pass", "fail", "unknown", "unknown"]
+    assert [check.outcome for check in found.values()] == ["pass", "pass", "fail", *["unknown"] * 3]
     assert (
         "role/inferfleet-test-us-east-1-survey --kubernetes-groups inferfleet:test:survey" in found["access entry"].fix
     )

@@ -176,6 +176,7 @@ def draft_settings(
         "account": client(session, "sts", home).get_caller_identity()["Account"],
         "home_region": home,
         "allowed_namespaces": list(namespaces) or Settings.model_fields["allowed_namespaces"].default[:],
+        "router": True,
         "clusters": {},
     }
     for region, cluster in _chosen(_find(session, regions, home, notes), clusters, choose).items():
@@ -184,9 +185,9 @@ def draft_settings(
         settings["clusters"][region] = entry | ({"gateways": [dict(gateway)]} if gateway else {})
         notes += [f"{region}: {cluster['name']}: {remark}" for remark in remarks]
     if gateway:
-        notes.append("give each gateway its `url`, so that endpoints' URLs lead to it")
+        notes.append("give each gateway its `url`, so that endpoints' URLs and the other regions' routers lead to it")
     else:
-        notes.append("no gateway is named, so endpoints get only a Service; add `gateways` to expose them")
+        notes.append("no gateway is named, so the router has only a Service; add `gateways` to expose it")
     try:
         Settings.model_validate(settings)
     except ValidationError as invalid:

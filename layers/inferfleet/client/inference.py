@@ -74,6 +74,10 @@ def endpoint_url(client: Client, name: str, region: str | None = None) -> str:
     regions: dict[str, Json] = client.get(name).get("region_status") or {}
     if region is None:
         ready = [one for one, status in regions.items() if status.get("replicas_ready") and status.get("endpoint_url")]
+        # An endpoint that is scaled to zero is `running`, and the router wakes it.
+        ready = ready or [
+            one for one, status in regions.items() if status.get("state") == "running" and status.get("endpoint_url")
+        ]
         if not ready:
             raise InferfleetError(f"{name} has no ready replica; see `inferfleet status {name}`")
         region = client.region if client.region in ready else min(ready)
@@ -134,8 +138,16 @@ def ask(url: str, body: Json, path: str | None = None, **options: Any) -> Answer
 
 
 def complete(
-    client: Client, name: str, prompt: str, *, region: str | None = None, max_tokens: int = 64, model: str | None = None
+    client: Client,
+    name: str,
+    prompt: str,
+    *,
+    region: str | None = None,
+    max_tokens: int = 64,
+    model: str | None = None,
+    key: str | None = None,
 ) -> Iterator[str]:
-    """The text, as it is generated."""
+    """The text, as it is generated. `key` is for the router."""
     body = completion(prompt, max_tokens=max_tokens, stream=True, model=model)
-    return send(endpoint_url(client, name, region), COMPLETIONS, body).text()
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    return send(endpoint_url(client, name, region), COMPLETIONS, body, headers=headers).text()

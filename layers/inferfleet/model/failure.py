@@ -19,6 +19,7 @@ class Action(StrEnum):
 class Code(StrEnum):
     INVALID_CONFIG = "INVALID_CONFIG"
     PATH_TAKEN = "PATH_TAKEN"
+    MODEL_NAME_TAKEN = "MODEL_NAME_TAKEN"
     GATEWAY_FULL = "GATEWAY_FULL"
     NO_CAPACITY = "NO_CAPACITY"
     GANG_API_MISSING = "GANG_API_MISSING"
@@ -31,6 +32,7 @@ class Code(StrEnum):
     BINDING_PENDING = "BINDING_PENDING"
     ROUTE_PENDING = "ROUTE_PENDING"
     ROUTE_REJECTED = "ROUTE_REJECTED"
+    ROUTER_PENDING = "ROUTER_PENDING"
     QUOTA_EXCEEDED = "QUOTA_EXCEEDED"
     POD_REJECTED = "POD_REJECTED"
     UNSCHEDULABLE = "UNSCHEDULABLE"
@@ -84,6 +86,9 @@ class Policy:
 POLICY = {
     Code.INVALID_CONFIG: Policy("configuration", Action.REFUSE, "The item has errors; the message lists them."),
     Code.PATH_TAKEN: Policy("configuration", Action.RETRY, "Another endpoint's path equals or overlaps this one."),
+    Code.MODEL_NAME_TAKEN: Policy(
+        "configuration", Action.RETRY, "Another endpoint has this `model_name` at the router."
+    ),
     Code.GATEWAY_FULL: Policy("configuration", Action.RETRY, "No load balancer of a cluster has target groups left."),
     Code.NO_CAPACITY: Policy("placement", Action.RETRY, "Too few regions fit; the message has each one's reason."),
     Code.GANG_API_MISSING: Policy("apply", Action.ROLL_BACK, "The cluster has no LeaderWorkerSet API."),
@@ -98,6 +103,7 @@ POLICY = {
     Code.BINDING_PENDING: Policy("routing", Action.RETRY, "Pods wait for the load balancer's target group."),
     Code.ROUTE_PENDING: Policy("routing", Action.WAIT, "The gateway has not answered for the route."),
     Code.ROUTE_REJECTED: Policy("routing", Action.WAIT_BRIEFLY, "The gateway refused the route."),
+    Code.ROUTER_PENDING: Policy("routing", Action.RETRY, "The router is down, or not all its pods have the weights."),
     Code.QUOTA_EXCEEDED: Policy("scheduling", Action.WAIT, "The namespace's quota has no room for a pod."),
     Code.POD_REJECTED: Policy("scheduling", Action.WAIT_BRIEFLY, "Admission refused the pod."),
     Code.UNSCHEDULABLE: Policy("scheduling", Action.WAIT, "No node fits; the message has the scheduler's reason."),

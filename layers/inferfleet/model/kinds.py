@@ -49,6 +49,7 @@ LOAD_BALANCER = Kind("LoadBalancerConfiguration", "gateway.k8s.aws", TARGET_GROU
 BINDING = Kind("TargetGroupBinding", "elbv2.k8s.aws", "v1beta1", "targetgroupbindings")
 GANG = Kind("LeaderWorkerSet", "leaderworkerset.x-k8s.io", "v1", "leaderworkersets")
 CONFIG_MAP = Kind("ConfigMap", "", "v1", "configmaps")
+SECRET = Kind("Secret", "", "v1", "secrets")
 JOB = Kind("Job", "batch", "v1", "jobs")
 NODE = Kind("Node", "", "v1", "nodes")
 NODE_POOL = Kind("NodePool", "karpenter.sh", "v1", "nodepools")

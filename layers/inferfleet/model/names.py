@@ -20,6 +20,8 @@ CAPACITY = "inferfleet.io/capacity"
 CHECK = "inferfleet.io/check"
 # This label is on every pod that takes requests, which a gang's workers do not.
 SERVES = "inferfleet.io/serves"
+# The router's Deployment, Service and service account have this name, and its pods this as their component.
+ROUTER, COMPONENT = "router", "app.kubernetes.io/component"
 GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"
 # Karpenter and Auto Mode consolidate a node at once, unless a pod on it has this annotation.

@@ -6,6 +6,8 @@ from enum import StrEnum
 from inferfleet.model.api.settings import Settings
 
 SETTINGS_FILE = "settings.json"
+# Beside it, this folder has a folder of files for each ConfigMap that carries the router.
+ROUTER_FOLDER = "router"
 # These sort keys share the survey's inbox with endpoints' names, which have no capitals and so cannot collide.
 HEARTBEAT, INVENTORY, CATALOGUE = "Heartbeat", "Stocktake", "Catalogue"
 EVENT_SOURCE = "inferfleet"
@@ -42,6 +44,8 @@ class Partition(StrEnum):
     CLUSTER = "cluster"
     REQUEST = "errand"
     SCALING = "scaling"
+    ROUTER = "router"
+    """It has no scope. Every cluster reads it, and none can write it."""
 
     def of(self, scope: str = "") -> str:
         return f"{self}#{scope}"
@@ -108,6 +112,12 @@ class Resources:
     def weights_account(self) -> str:
         """A service account can have only one pod identity, so installations cannot share it."""
         return f"{self.prefix}-weights"
+
+    def queue_url(self, cluster: str) -> str:
+        suffix = "amazonaws.com.cn" if self.partition == "aws-cn" else "amazonaws.com"
+        return (
+            f"https://sqs.{self.settings.region_of(cluster)}.{suffix}/{self.settings.account_of(cluster)}/{self.queue}"
+        )
 
     def mirror(self, cluster: str) -> str | None:
         """The bucket is named after the region, because a cluster's id could make the name too long for S3."""

@@ -21,7 +21,7 @@ from inferfleet_sandbox.standins.usage import Usage
 async def main(plan: Plan, region: str) -> None:
     site = plan.sites[region]
     api = Api(site)
-    network, references = Network(site.pod_range, real=plan.traefik), References(api)
+    network, references = Network(site.pod_range, real=plan.traefik), References(api, site)
     http, tls = await extension.serve(site, Usage(api, references, network).routes + admission.ROUTES)
     tunnels = await network.accept_tunnels(plan.folder.socket(region, "pods"), site.tunnel_port, http, tls)
     await provision.install(api, plan, site)

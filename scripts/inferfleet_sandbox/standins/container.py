@@ -5,12 +5,13 @@ import hashlib
 import math
 import time
 import uuid
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Protocol
 
 from inferfleet.model.base import Json
+from inferfleet.model.names import COMPONENT, ROUTER
 from inferfleet_sandbox.engine import command as vllm
 from inferfleet_sandbox.standins.api import now
 from inferfleet_sandbox.standins.gang_labels import ALONE_KNOB, is_worker
@@ -18,8 +19,8 @@ from inferfleet_sandbox.standins.logs import Log
 from inferfleet_sandbox.standins.model import ModelServer
 from inferfleet_sandbox.standins.network import Network
 from inferfleet_sandbox.standins.program import Knobs, Program
-from inferfleet_sandbox.standins.real_engine import RealEngine
-from inferfleet_sandbox.standins.references import MissingError, References
+from inferfleet_sandbox.standins.references import MissingError, References, is_account_volume
+from inferfleet_sandbox.standins.relay import Relay
 from inferfleet_sandbox.standins.runner import files
 from inferfleet_sandbox.standins.runner.mounts import Mounts
 from inferfleet_sandbox.standins.runner.process import Machine, Process, script_of
@@ -181,15 +182,27 @@ class Container:
         self._mounts.start(self._env)
         if self.role == "server" and host.machine.engine and self._program.framework == "vllm":
             return await self._run_engine(host.machine.engine)
-        may_run = self.role in ("init", "job") or "restartPolicy" in self._spec
+        may_run = self.role in ("init", "job") or "restartPolicy" in self._spec or self._is_router
         if not (may_run and (script := script_of(self._spec, self._env, self._mounts))):
             return await self._execute()
-        process = self._new_process()
-        await process.start(process.python(script), self._env)
+        process, sockets = self._new_process(), host.machine.sockets / self._id[-12:]
+        await process.start(process.python(script, sockets), self._env | await self._api_access())
+        if self.role == "server":
+            return await self._serve(process, lambda port: sockets.with_suffix(f".{port}"), signs=False)
         self._probed(started=True, ready=self.role != "init")
         if self.role == "sidecar":
             self.settled.set()
         return _exit(await process.wait())
+
+    @property
+    def _is_router(self) -> bool:
+        return self.role == "server" and self._host.pod["metadata"].get("labels", {}).get(COMPONENT) == ROUTER
+
+    async def _api_access(self) -> dict[str, str]:
+        """Gives a pod that has not opted out its service account's token, and says where the API is."""
+        host = self._host
+        volume = next((one for one in host.pod["spec"].get("volumes", []) if is_account_volume(one)), None)
+        return await host.references.project_account(host.pod, host.volumes.folder(volume["name"])) if volume else {}
 
     def _new_process(self) -> Process:
         host, say = self._host, self._logs[self._id].write
@@ -204,12 +217,16 @@ class Container:
         words = [self._mounts.outward(word) for word in self._program.argv]
         argv = vllm.command(prefix, words, socket, min(self._program.ports))
         await process.start(argv, vllm.environment(prefix, socket) | self._env)
-        self._server = engine = RealEngine(host.pod["metadata"]["name"], self._program, socket)
-        await host.network.open(host.address, engine)
+        return await self._serve(process, lambda port: socket, signs=True)
+
+    async def _serve(self, process: Process, socket_of: Callable[[int], Path], *, signs: bool) -> Exit:
+        host = self._host
+        self._server = relay = Relay(host.pod["metadata"]["name"], self._program, socket_of, signs=signs)
+        await host.network.open(host.address, relay)
         async with asyncio.TaskGroup() as tasks:
             exited, killed = (
                 tasks.create_task(process.wait()),
-                tasks.create_task(engine.probe(self._spec, self._probed)),
+                tasks.create_task(relay.probe(self._spec, self._probed)),
             )
             for pending in (await asyncio.wait([exited, killed], return_when=asyncio.FIRST_COMPLETED))[1]:
                 pending.cancel()
@@ -326,10 +343,12 @@ class Container:
             await asyncio.sleep(1)
             if self._server:
                 await self._server.idle.wait()
-        if self._server:
-            self._host.network.close(self._host.address)
-            # A real engine does its own draining.
-            await within(0 if self._process else self._program.drain_seconds, self._server.idle.wait())
         if self._process:
+            # A real process does its own draining.
             self._process.terminate()
             await self._process.wait()
+            if self._server:
+                await within(GLIMPSE_SECONDS, self._server.idle.wait())
+        elif self._server:
+            self._host.network.close(self._host.address)
+            await within(self._program.drain_seconds, self._server.idle.wait())

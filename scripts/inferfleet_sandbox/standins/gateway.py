@@ -7,8 +7,9 @@ from aiohttp import web
 
 from inferfleet_sandbox.plan import LOOPBACK
 from inferfleet_sandbox.standins.api import Key
-from inferfleet_sandbox.standins.network import Network, hang_up
+from inferfleet_sandbox.standins.network import SERVING, Network, hang_up
 from inferfleet_sandbox.standins.routing import Routing
+from inferfleet_sandbox.standins.server import Target
 
 
 class Gateway:
@@ -17,7 +18,7 @@ class Gateway:
         self._turns: Counter[Key] = Counter()
 
     async def listen(self, port: int) -> None:
-        runner = web.ServerRunner(web.Server(self._handle, access_log=None, handler_cancellation=True))
+        runner = web.ServerRunner(web.Server(self._handle, **SERVING))
         await runner.setup()
         await web.TCPSite(runner, LOOPBACK, port, backlog=1024).start()
 
@@ -32,11 +33,15 @@ class Gateway:
         if not (targets := self._routing.targets(rule, backend)):
             return web.Response(status=503, text=f"no ready pod behind {backend.service[1]}")
         self._turns[backend.service] += 1
-        if not (listener := self._network.find(*targets[self._turns[backend.service] % len(targets)])):
+        address, port = targets[self._turns[backend.service] % len(targets)]
+        if port is None or not (listener := self._network.find(address, port)):
             return web.Response(status=502, text="the pod refused the connection")
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
             async with asyncio.timeout(rule.timeout):
-                return await listener.server.answer(request, rule.rewritten(request.path, prefix))
+                path = rule.rewritten(request.rel_url.raw_path, prefix)
+                return await listener.server.answer(request, Target(port, path))
         except TimeoutError:
             failure = web.Response(status=504, text="the route's timeout passed")
         except ConnectionError:

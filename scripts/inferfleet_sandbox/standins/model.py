@@ -7,8 +7,9 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cached_property
+from urllib.parse import unquote
 
-from aiohttp import web
+from aiohttp import BodyPartReader, web
 from prometheus_client import generate_latest
 
 from inferfleet.model.base import Json
@@ -18,12 +19,15 @@ from inferfleet_sandbox.standins.openai_api import (
     COMPLETIONS,
     EMBEDDINGS,
     MODELS,
+    REALTIME,
+    TRANSCRIPTIONS,
     Exchange,
     RefusedError,
     listing,
 )
+from inferfleet_sandbox.standins.prefill import Prefill
 from inferfleet_sandbox.standins.program import Knobs, Program, number
-from inferfleet_sandbox.standins.server import Server
+from inferfleet_sandbox.standins.server import Server, Target
 
 Reader = Callable[[str], Awaitable[bytes | Json | None]]
 _FAILURE = RefusedError("a simulated failure", 500, "InternalServerError")
@@ -41,14 +45,17 @@ class ModelServer(Server):
         self._knobs, self._read, self._say = knobs, read, say
         self._capacity = max(1, int(knobs().number("SIM_MAX_RUNNING", number(program.flag("--max-num-seqs"), 256))))
         self._slots = asyncio.Semaphore(self._capacity)
+        self._prefill = Prefill(
+            int(knobs().number("SIM_CACHE_TOKENS")), knobs().number("SIM_PREFILL_TOKENS_PER_SECOND")
+        )
 
     @cached_property
     def _metrics(self) -> Metrics:
         """Built on first use, since many pods of a large fleet never get a request."""
         return Metrics(self.program.names[0])
 
-    async def answer(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
-        knobs, key = self._knobs(), self.program.api_key
+    async def answer(self, request: web.BaseRequest, target: Target) -> web.StreamResponse:
+        knobs, key, path = self._knobs(), self.program.api_key, unquote(target.path)
         if path.startswith("/v1/") and not knobs.on("SIM_NO_API"):
             if key and request.headers.get("Authorization") != f"Bearer {key}":
                 return web.json_response({"error": "Unauthorized"}, status=401, headers=self.headers)
@@ -56,6 +63,10 @@ class ModelServer(Server):
                 return web.json_response(listing(self.program), headers=self.headers)
             if path in (CHAT, COMPLETIONS, EMBEDDINGS):
                 return await self._counted(request, path, knobs)
+            if request.method == "POST" and path == TRANSCRIPTIONS:
+                return await self._transcribe(request)
+            if path == REALTIME and (socket := web.WebSocketResponse()).can_prepare(request):
+                return await self._echo(request, socket)
         if request.method == "GET" and path == "/metrics" and not knobs.on("SIM_NO_METRICS"):
             media = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
             return web.Response(body=generate_latest(self._metrics.registry), headers=self.headers | media)
@@ -64,6 +75,22 @@ class ModelServer(Server):
         if request.method == "GET" and path in self.program.health_paths:
             return web.Response(status=503 if knobs.on("SIM_UNREADY") else 200, headers=self.headers)
         return self._error(RefusedError(f"no handler for {request.method} {path}", 404, "NotFoundError"))
+
+    async def _transcribe(self, request: web.BaseRequest) -> web.Response:
+        if request.content_type != "multipart/form-data":
+            return self._error(RefusedError("the body must be a form"))
+        parts = await request.clone(client_max_size=64 << 20).multipart()
+        form = {part.name: await part.read() async for part in parts if isinstance(part, BodyPartReader)}
+        if (model := form.get("model", b"").decode(errors="replace")) and not self.program.answers_to(model):
+            return self._error(RefusedError(f"The model `{model}` does not exist.", 404, "NotFoundError"))
+        return web.json_response({"text": f"{len(form.get('file', b''))} bytes of sound"}, headers=self.headers)
+
+    async def _echo(self, request: web.BaseRequest, socket: web.WebSocketResponse) -> web.StreamResponse:
+        async with self._in_flight():
+            await socket.prepare(request)
+            async for message in socket:
+                await (socket.send_str if isinstance(message.data, str) else socket.send_bytes)(message.data)
+        return socket
 
     async def _files(self, path: str) -> web.Response:
         found = await self._read(path)
@@ -103,11 +130,12 @@ class ModelServer(Server):
         arrived, metrics = time.monotonic(), self._metrics
         if request.method != "POST":
             raise RefusedError("Method Not Allowed", 405, "Method Not Allowed")
-        exchange = Exchange(path, await request.read(), self.program, knobs)
+        exchange = Exchange(path, await request.content.read(), self.program, knobs)
         if random.random() < knobs.number("SIM_REFUSE_RATE"):
             raise RefusedError("a simulated refusal")
         pace = number(request.headers.get("x-sim-token-ms"), knobs.number("SIM_TOKEN_MS")) / 1000
         async with self._slot():
+            exchange.cached_tokens = await self._prefill.read(exchange.prompt)
             await asyncio.sleep(knobs.number("SIM_LATENCY_MS") / 1000)
             if random.random() < knobs.number("SIM_ERROR_RATE"):
                 raise _FAILURE.with_traceback(None)

@@ -6,18 +6,19 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import partial
 from ipaddress import IPv4Network
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import web
 
 from inferfleet_sandbox.plan import LOOPBACK
 from inferfleet_sandbox.standins import extension
-from inferfleet_sandbox.standins.server import Server
+from inferfleet_sandbox.standins.server import Server, Target
 
 KUBELET = f"{LOOPBACK}:10250".encode()
+SERVING: dict[str, Any] = {"access_log": None, "handler_cancellation": True, "max_field_size": 1 << 16}
 
 
 def hang_up(request: web.BaseRequest) -> web.Response:
@@ -33,16 +34,18 @@ class Listener:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.sockets: list[asyncio.Server] = []
+        self._servers: dict[int, web.Server] = {}
         self._busy: set[web.RequestHandler] = set()
 
-    @cached_property
-    def http(self) -> web.Server:
-        return web.Server(self._handle, access_log=None, handler_cancellation=True)
+    def http(self, port: int) -> web.Server:
+        if port not in self._servers:
+            self._servers[port] = web.Server(partial(self._handle, port), **SERVING)
+        return self._servers[port]
 
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _handle(self, port: int, request: web.BaseRequest) -> web.StreamResponse:
         self._busy.add(request.protocol)
         try:
-            return await self.server.answer(request, request.path)
+            return await self.server.answer(request, Target(port, request.rel_url.raw_path))
         except ConnectionError:
             return hang_up(request)
         finally:
@@ -51,7 +54,7 @@ class Listener:
     def close(self) -> None:
         for listening in self.sockets:
             listening.close()
-        for connection in self.http.connections:
+        for connection in (one for server in self._servers.values() for one in server.connections):
             # `close` ends a connection after its response, but would leave an idle one open and deaf.
             if connection in self._busy:
                 connection.close()
@@ -79,7 +82,7 @@ class Network:
     async def open(self, address: str, server: Server) -> None:
         self._listeners[address] = listener = Listener(server)
         for port in server.program.ports if self._real else ():
-            listener.sockets.append(await asyncio.get_running_loop().create_server(listener.http, address, port))
+            listener.sockets.append(await asyncio.get_running_loop().create_server(listener.http(port), address, port))
 
     def close(self, address: str) -> None:
         """Take no more requests. Those in flight go on."""
@@ -139,7 +142,7 @@ class Tunnel(asyncio.Protocol):
             self._kubelet(self._transport)
         elif listener := self._find(address, int(port)):
             self._transport.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            protocol = listener.http()
+            protocol = listener.http(int(port))()
             self._transport.set_protocol(protocol)
             protocol.connection_made(self._transport)
         else:

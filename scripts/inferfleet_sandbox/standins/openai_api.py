@@ -12,6 +12,7 @@ from inferfleet_sandbox.standins import language
 from inferfleet_sandbox.standins.program import Knobs, Program
 
 CHAT, COMPLETIONS, EMBEDDINGS, MODELS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/models"
+TRANSCRIPTIONS, REALTIME = "/v1/audio/transcriptions", "/v1/realtime"
 USUAL_TOKENS = 16
 
 
@@ -74,7 +75,8 @@ class Exchange:
             raise RefusedError("tool_choice requires --enable-auto-tool-choice and --tool-call-parser to be set")
         self._tool = asked.tools[0].function if calls and asked.tools and not self._garbage else None
         texts = {CHAT: " ".join(str(one.content or "") for one in asked.messages), EMBEDDINGS: str(asked.input)}
-        prompt = texts.get(path, str(asked.prompt))
+        self.prompt = prompt = texts.get(path, str(asked.prompt))
+        self.cached_tokens = 0
         self._prompt_tokens = len(prompt.split())
         most = 0 if path == EMBEDDINGS else asked.max_completion_tokens or asked.max_tokens or USUAL_TOKENS
         if self._prompt_tokens + most > program.context:
@@ -95,7 +97,9 @@ class Exchange:
     @property
     def _usage(self) -> Json:
         prompt, answer = self._prompt_tokens, len(self.tokens)
-        return {"usage": {"prompt_tokens": prompt, "completion_tokens": answer, "total_tokens": prompt + answer}}
+        usage: Json = {"prompt_tokens": prompt, "completion_tokens": answer, "total_tokens": prompt + answer}
+        details = {"prompt_tokens_details": {"cached_tokens": self.cached_tokens}} if self.cached_tokens else {}
+        return {"usage": usage | details}
 
     def whole(self) -> Json:
         if self._path != EMBEDDINGS:

@@ -8,6 +8,7 @@ from inferfleet.decide.cluster.rbac import cluster_access
 from inferfleet.model.api.settings import Gateway
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import DEPLOYMENT, POD, Kind
+from inferfleet.model.names import ROUTER
 from inferfleet_sandbox.plan import Plan, Site
 from inferfleet_sandbox.standins import crds, extension, usage
 from inferfleet_sandbox.standins.api import MERGE, Api, now, path_of
@@ -68,6 +69,9 @@ async def prove(api: Api, plan: Plan, site: Site) -> None:
         await _until(api, claim, lambda found: bool(found and found["status"]["phase"] == "Bound"))
     for gateway in cluster.gateways if plan.traefik else ():
         await _until(api, path_of(crds.GATEWAY, gateway.namespace, gateway.name), _programmed)
+    if plan.settings.router.enabled:
+        router, wanted = path_of(DEPLOYMENT, plan.settings.router_namespace, ROUTER), plan.settings.router.min_replicas
+        await _until(api, router, lambda found: bool(found and found["status"].get("readyReplicas", 0) >= wanted))
 
 
 def _programmed(gateway: Json | None) -> bool:

@@ -3,9 +3,11 @@
 import base64
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from inferfleet.model.base import Json
-from inferfleet.model.kinds import CONFIG_MAP, Kind
+from inferfleet.model.kinds import CONFIG_MAP, SECRET
+from inferfleet_sandbox.plan import LOOPBACK, Site
 from inferfleet_sandbox.standins.api import Api, Mirror
 
 
@@ -24,9 +26,14 @@ def _field(pod: Json, path: str) -> str:
     return str(pod[section].get(name, {}).get(key, "") if key else pod[section].get(name, ""))
 
 
+def is_account_volume(volume: Json) -> bool:
+    return bool(volume["name"].startswith("kube-api-access-"))
+
+
 class References:
-    def __init__(self, api: Api) -> None:
-        self._secrets = Mirror(api, Kind("Secret", "", "v1", "secrets"))
+    def __init__(self, api: Api, site: Site) -> None:
+        self._api, self._site = api, site
+        self._secrets = Mirror(api, SECRET)
         self._maps = Mirror(api, CONFIG_MAP)
         self.mirrors = [self._secrets, self._maps]
 
@@ -62,7 +69,7 @@ class References:
         """The files that Secrets and ConfigMaps put in the volume."""
         files: dict[str, bytes] = {}
         # The service account's volume names a ConfigMap that no controller publishes here.
-        if volume["name"].startswith("kube-api-access-"):
+        if is_account_volume(volume):
             return files
         for source in volume.get("projected", {}).get("sources", [volume]):
             for field, secret in (("secret", True), ("configMap", False)):
@@ -75,6 +82,17 @@ class References:
                             kind = "secret" if secret else "config"
                             raise MissingError(f"references non-existent {kind} key: {item['key']}")
         return files
+
+    async def project_account(self, pod: Json, folder: Path) -> dict[str, str]:
+        """Fills the service account's volume, and returns the variables that lead to the API."""
+        account = (
+            f"/api/v1/namespaces/{pod['metadata']['namespace']}/serviceaccounts/{pod['spec']['serviceAccountName']}"
+        )
+        _, issued = await self._api.call("POST", f"{account}/token", {"spec": {"expirationSeconds": 30 * 86400}})
+        (folder / "token").write_text(issued.get("status", {}).get("token", ""))
+        (folder / "ca.crt").write_text(self._site.certificates.authority)
+        # Pods go through the same proxy as the functions, so that a fault of the API cuts them off too.
+        return {"KUBERNETES_SERVICE_HOST": LOOPBACK, "KUBERNETES_SERVICE_PORT": str(self._site.proxy_port)}
 
     def _data(self, namespace: str, reference: Json, secret: bool) -> dict[str, bytes]:
         name = reference.get("name", "")

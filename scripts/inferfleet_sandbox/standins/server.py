@@ -1,13 +1,20 @@
-"""What the pod network needs of a model server, whether it is the stand-in or the real engine."""
+"""What the pod network needs of a model server, whether it is the stand-in or a real process."""
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from aiohttp import web
 
 from inferfleet_sandbox.standins.program import Program
+
+
+class Target(NamedTuple):
+    port: int
+    path: str
+    """As it was written, without the query."""
 
 
 class Server(ABC):
@@ -19,7 +26,7 @@ class Server(ABC):
         self.idle.set()
 
     @abstractmethod
-    async def answer(self, request: web.BaseRequest, path: str) -> web.StreamResponse: ...
+    async def answer(self, request: web.BaseRequest, target: Target) -> web.StreamResponse: ...
 
     @property
     def in_flight(self) -> int:

@@ -1,5 +1,6 @@
 """What `placement` and `spec.autoscaling` accept and refuse."""
 
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from pydantic import ValidationError
 
 from inferfleet.model.api.autoscaling import Autoscaling, Metric
 from inferfleet.model.api.placement import Placement
+from inferfleet.model.api.schedule import Schedule
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import problems
 
@@ -18,6 +20,7 @@ SETTINGS = Settings(
     home_region="us-east-1",
     clusters={"us-east-1": {"name": "a"}, "eu-west-1": {"name": "b"}},
 )
+OFFICE = {"start": "0 8 * * mon-fri", "end": "0 19 * * mon-fri", "min_replicas": 2}
 
 
 @pytest.mark.parametrize(
@@ -28,7 +31,14 @@ SETTINGS = Settings(
         (Placement, {"allowed_regions": ["sa-east-1"]}, "no cluster in sa-east-1"),
         (Placement, {"allowed_regions": ["us-east-1"], "preferred_regions": ["eu-west-1"]}, "not in allowed_regions"),
         (Placement, {"architecture": ["arm64"]}, "architecture: must be"),
-        (Autoscaling, {"min_replicas": 0}, "nothing else could wake it"),
+        (Autoscaling, {"schedules": [OFFICE | {"min_replicas": 1}]}, "schedules[0].min_replicas must be above"),
+        (Autoscaling, {"schedules": [OFFICE | {"min_replicas": 11}]}, "at most 10"),
+        (Schedule, OFFICE | {"start": "0 8 * *"}, "start: must be a cron expression of five fields"),
+        (Schedule, OFFICE | {"start": "0 25 * * *"}, "start: is no cron expression: bad hour"),
+        (Schedule, OFFICE | {"end": "0 8 31 2 *"}, "end: is no cron expression"),
+        (Schedule, OFFICE | {"end": OFFICE["start"]}, "would never be in force"),
+        (Schedule, OFFICE | {"timezone": "Europe/Berln"}, "timezone: unknown time zone; did you mean Europe/Berlin?"),
+        (Schedule, OFFICE | {"timezone": "../etc/passwd"}, "timezone: unknown time zone"),
         (Autoscaling, {"min_replicas": 11}, "above max_replicas, which is 10"),
         (Autoscaling, {"metrics": [{"type": "ongoing_request"}]}, "metrics[0].type: unknown metric; did you mean"),
         (Autoscaling, {"metrics": [{"type": "gpu", "target": 50}]}, "the metrics are ongoing_requests"),
@@ -59,6 +69,29 @@ def test_auto_takes_the_engines_best_metric(framework, kind):
     assert [metric.type for metric in Autoscaling().for_engine(framework).metrics] == [kind]
 
 
+@pytest.mark.parametrize(
+    ("moment", "on"),
+    [
+        ("2027-03-12T12:59:59Z", False),
+        ("2027-03-12T13:00:00Z", True),
+        ("2027-03-12T23:59:59Z", True),
+        ("2027-03-13T00:00:00Z", False),
+        ("2027-03-13T15:00:00Z", False),
+        # The clocks have gone forward over the weekend.
+        ("2027-03-15T12:00:00Z", True),
+    ],
+)
+def test_a_schedule_follows_its_time_zones_clocks(moment, on):
+    assert Schedule(**OFFICE, timezone="america/new york").is_on(datetime.fromisoformat(moment).timestamp()) is on
+
+
+def test_zero_replicas_need_something_to_wake_them():
+    (problem,) = Autoscaling(min_replicas=0).refusals("vllm", bool)
+    assert "could wake it" in problem
+    assert Autoscaling(min_replicas=0).refusals("vllm", bool, router=True) == []
+    assert Autoscaling(min_replicas=0, schedules=[OFFICE]).refusals("vllm", bool) == []
+
+
 def test_what_the_spec_or_the_settings_rule_out_is_refused():
     policy = Autoscaling(
         metrics=[{"type": "kv_cache"}, {"type": "cpu"}, {"type": "sqs_queue_length", "queue_url": QUEUE}]
@@ -71,7 +104,7 @@ def test_what_the_spec_or_the_settings_rule_out_is_refused():
     assert "gpu_count is 0" in Placement(minimum_vram_gb=24).refusals(gpu_count=0)[0]
 
 
-@pytest.mark.parametrize("model", [Placement, Autoscaling, Metric])
+@pytest.mark.parametrize("model", [Placement, Autoscaling, Metric, Schedule])
 def test_every_field_is_described_and_in_the_manual(model):
     manual = (Path(__file__).parents[3] / "docs/capacity.md").read_text()
     assert [

@@ -192,7 +192,7 @@ def test_a_newer_record_stops_only_its_own_endpoint_until_it_can_be_read(cluster
 def observer(cluster):
     informer = Informer(cluster.kube, cluster.context.sources, "test")
     collectors = Collectors(cluster.context, None, informer.nudge)
-    observer = Observer(cluster.context, informer, collectors)
+    observer = Observer(cluster.context, informer, collectors, cluster.state.heartbeat())
 
     def after_an_event(reassigned=()):
         informer.close()

@@ -207,11 +207,11 @@ class Kube:
         finally:
             response.close()
 
-    def scrape(self, namespace: str, pod: str, port: int) -> str:
-        path = f"{POD.path(namespace)}/{pod}:{port}/proxy/metrics"
+    def scrape(self, namespace: str, pod: str, port: int, page: str = "metrics", query: Json | None = None) -> str:
+        path = f"{POD.path(namespace)}/{pod}:{port}/proxy/{page}"
         timeout = urllib3.Timeout(connect=3, read=5)
-        what = f"read /metrics of pod {pod}"
-        response = self._send(what, "GET", path, {}, retries=False, timeout=timeout, preload_content=False)
+        what = f"read /{page} of pod {pod}"
+        response = self._send(what, "GET", path, query or {}, retries=False, timeout=timeout, preload_content=False)
         try:
             text = response.read(LARGEST_SCRAPE + 1)
         except urllib3.exceptions.HTTPError as error:

@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import TypeVar
 
 from botocore.exceptions import ClientError
@@ -21,6 +22,7 @@ from inferfleet.model.state.endpoint import RETENTION_SECONDS, Endpoint
 from inferfleet.model.state.events import Event, EventBatch
 from inferfleet.model.state.keys import Key
 from inferfleet.model.state.observation import ApplyFailure, Heartbeat, Observation
+from inferfleet.model.state.router import KEY, ApiKey
 
 S = TypeVar("S", bound=Stored)
 # One endpoint's rows in the partitions that clusters write, by partition.
@@ -71,6 +73,10 @@ class ControlState:
         if names is None:
             return dict(self._records.rows(partition, consistent=False))
         return {name: row for (_, name), row in self._records.get_many((partition, name) for name in names).items()}
+
+    def api_keys(self) -> dict[str, ApiKey]:
+        rows = takewhile(lambda one: one[0].startswith(KEY), self._records.rows(Partition.ROUTER.of(), start=KEY))
+        return {name.removeprefix(KEY): unpack(ApiKey, row) for name, row in rows}
 
     def surroundings(
         self, settings: Settings, records: Iterable[Endpoint], likely: Collection[Key[Stored]] = ()

@@ -10,6 +10,7 @@ from inferfleet.model.state.base import Stored
 from inferfleet.model.state.endpoint import Endpoint, Footprint
 from inferfleet.model.state.keys import Key
 from inferfleet.model.state.reservations import Holding
+from inferfleet.model.state.router import EndpointListing
 
 # A reservation is kept for this many inventories after its pods were ready.
 KEPT_INVENTORIES = 3
@@ -33,6 +34,8 @@ def book(snapshot: Snapshot, record: Endpoint, stored: Rows, room: int) -> Bookk
     needed = set() if record.gone else {*accepted.revisions, *accepted.manifests}
     writes: dict[Key[Stored], Stored | None] = {key: row for key, row in stored.items() if key.name in needed}
     rows, claims, holdings = {*before.rows, *(key.name for key in writes)}, dict(before.claims), dict(before.holdings)
+    if (listing := _listing(record)) != before.listing:
+        writes[keys.listing(record.name)] = listing or EndpointListing()
     wanted_claims, wanted_holdings = dict(_claims(record)), dict(_holdings(snapshot, record))
     due: list[tuple[bool, Key[Stored], str]] = [
         *((name not in wanted_claims, keys.reservations(name), name) for name in _differing(claims, wanted_claims)),
@@ -63,6 +66,7 @@ def book(snapshot: Snapshot, record: Endpoint, stored: Rows, room: int) -> Bookk
         rows=sorted(rows.difference(removed)),
         claims=claims,
         holdings=holdings,
+        listing=listing,
         left_at=snapshot.now if left else before.left_at,
     )
     return Bookkeeping(footprint, writes, len(due) + len(unused) > room)
@@ -75,9 +79,20 @@ def _differing(held: Mapping[str, object], wanted: Mapping[str, object]) -> list
 def _claims(record: Endpoint) -> Iterator[tuple[str, str]]:
     if record.accepted.intent and not record.gone:
         yield keys.paths(record.accepted.intent.path).name, record.accepted.intent.path
+        yield from ((keys.model_name(name).name, name) for name in record.model_names)
     for cluster, deployment in record.deployments.items():
-        if (gateway := deployment.assignment.gateway) and gateway.controller == "alb":
+        gateway = deployment.assignment.gateway
+        if gateway and gateway.controller == "alb" and not deployment.assignment.through_router:
             yield keys.gateways(cluster).name, gateway.key
+
+
+def _listing(record: Endpoint) -> EndpointListing | None:
+    intent, regions = record.accepted.intent, [one.region for one in record.allocations.clusters.values() if one.routed]
+    if intent is None or not regions:
+        return None
+    allowed = (intent.routing.forward_to or regions) if intent.routing.forward else []
+    regions = sorted(region for region in regions if region in allowed)
+    return EndpointListing(path=intent.path, models=record.model_names, regions=regions)
 
 
 def _holdings(snapshot: Snapshot, record: Endpoint) -> Iterator[tuple[str, Holding]]:

@@ -34,6 +34,7 @@ from inferfleet.decide.control.rollout.phase import roll_out
 from inferfleet.decide.control.signals import Pruned, Removed
 from inferfleet.decide.control.snapshot import RawItem, Rows, Snapshot
 from inferfleet.model.api.item import desired_state
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.state import keys
 from inferfleet.model.state.accepted import Accepted
 from inferfleet.model.state.assignment import Work
@@ -81,11 +82,12 @@ def plan(snapshot: Snapshot) -> Effects:
     return _effects(snapshot, record, rows, assigning.work, acceptance.pin_requests, step_due)
 
 
-def likely_rows(record: Endpoint, item: RawItem | None) -> list[Key[Stored]]:
+def likely_rows(settings: Settings, record: Endpoint, item: RawItem | None) -> list[Key[Stored]]:
     """Rows that are worth reading along with the snapshot. A wrong guess costs only time."""
     likely: list[Key[Stored]] = [keys.ORDERS] if record.allocations.placed else []
     if item is not None and not record.footprint.claims:
         likely.append(keys.paths(path_of(record.name, item)[:200].encode(errors="replace").decode()))
+        likely += [keys.model_name(record.name)] if settings.router.enabled else []
     if rollout := record.releases.active:
         likely += [keys.revision(record.name, one) for one in (rollout.revision, record.releases.stable) if one]
     return likely

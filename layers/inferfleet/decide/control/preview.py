@@ -65,7 +65,11 @@ def _settled_work(renderer: Renderer, cluster: str, target: Target | None) -> Wo
             mixed=renderer.rendering(revision, cluster).spot is not None,
         )
         revisions.append(laid_out(assigned, NO_PODS, intent.on_demand_base if intent else 1, outgoing=False))
-    assignment = deployment.assignment.but(revisions=revisions, promoted=target and target.stable, warming=None)
+    allocation, router = record.allocations.clusters.get(cluster), deployment.assignment.router
+    router = router.but(handover=None) if router and allocation and allocation.routed else None
+    assignment = deployment.assignment.but(
+        revisions=revisions, promoted=target and target.stable, warming=None, router=router
+    )
     return renderer.work(cluster, deployment.but(assignment=assignment, check_run=None))
 
 

@@ -22,19 +22,33 @@ from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import problems
 from inferfleet.model.failure import Code, FailureError
 from inferfleet.model.names import CONFIG_MOUNT, SERVER, SERVICE_PORT, SERVING_PORT
+from inferfleet.router.table import API_PATH, OWN_PATH
 
 MAX_INTENT_BYTES = 64 * 1024
 
 
+def _router_problems(spec: Spec, *, router: bool) -> Iterator[str]:
+    """Without the router, only an engine's own flags can limit its requests."""
+    engine = spec.engine
+    for field, flags, by_router in (
+        ("max_ongoing_requests", engine.ongoing_flags, router),
+        ("max_queued_requests", takes_queued_flag(spec), router and spec.max_ongoing_requests),
+    ):
+        if getattr(spec, field) and not by_router and (has_own_command(spec) or not flags):
+            lacking = f"this release of {spec.preset}" if engine.queued_flag_since else spec.preset
+            cause = "with command no flag is passed" if flags else f"{lacking} has no such limit"
+            yield f"spec.{field}: {cause}; it needs {'max_ongoing_requests' if router else 'the setting `router`'}"
+    for field in ("routing", "logging") if not router else ():
+        if getattr(spec, field) != Spec.model_fields[field].default:
+            yield f"spec.{field}: is carried out by the router, and the setting `router` is off"
+    if spec.routing.forward_to and not spec.routing.forward:
+        yield "spec.routing.forward_to: has no effect while forward is false"
+    if spec.logging.sample_rate < 1 and spec.logging.access_log != "all":
+        yield "spec.logging.sample_rate: is only for access_log `all`"
+
+
 def _spec_problems(spec: Spec) -> Iterator[str]:
     engine = spec.engine
-    for field, flags in (
-        ("max_ongoing_requests", engine.ongoing_flags),
-        ("max_queued_requests", takes_queued_flag(spec)),
-    ):
-        if getattr(spec, field) and (has_own_command(spec) or not flags):
-            lacking = f"this release of {spec.preset}" if engine.queued_flag_since else spec.preset
-            yield f"spec.{field}: {'with command no flag is passed' if flags else f'{lacking} has no such limit'}"
     if spec.gang and engine.model_flags and not engine.gang_flags and not spec.command:
         yield f"spec.gang: {spec.preset} has no multi-node preset; give a command that uses the LWS_ variables"
     if spec.gang and spec.max_replicas_per_node:
@@ -73,6 +87,7 @@ def _spec_problems(spec: Spec) -> Iterator[str]:
 
 
 def _pod_problems(spec: Spec, regions: list[str], settings: Settings | None) -> Iterator[str]:
+    yield from _router_problems(spec, router=settings is None or settings.router.enabled)
     yield from _spec_problems(spec)
     amounts = server_resources(spec)
     # Rendering needs the settings, but the server's resources do not, so `validate` can check them too.
@@ -87,7 +102,7 @@ def _pod_problems(spec: Spec, regions: list[str], settings: Settings | None) -> 
     if spec.weights.mode == "required" and not settings.weights.allows(spec.model_source or ""):
         yield f"spec.model_source: the allowed buckets are {', '.join(settings.weights.allowed_buckets) or 'none'}"
     if spec.scaling:
-        yield from spec.scaling.refusals(spec.preset, settings.allows_queue)
+        yield from spec.scaling.refusals(spec.preset, settings.allows_queue, router=settings.router.enabled)
     for region in spec.region_overrides.keys() - settings.cluster_in.keys():
         yield f"spec.region_overrides.{region}: there is no cluster in that region"
     for region in regions or list(settings.cluster_in)[:1]:
@@ -149,6 +164,8 @@ def check(raw: Mapping[str, Any], settings: Settings | None) -> tuple[Item | Non
             found.append(f"rollout: waves names {', '.join(stray)}, which placement cannot choose")
         found += item.placement.refusals(item.spec.gpu_count) if item.placement else []
         found += item.rollout.analysis.refusals(settings) if settings else []
+        if settings and settings.router.enabled and f"{item.path}/".startswith((f"{API_PATH}/", f"{OWN_PATH}/")):
+            found.append(f"ingress_path: {API_PATH} and {OWN_PATH} are the router's own")
         found += _check_problems(item.rollout.checks, settings)
     return None if found else item, list(dict.fromkeys(found))
 

@@ -130,7 +130,7 @@ def _preset_flags(spec: Spec, port: int, worker: bool) -> dict[tuple[str, ...], 
         flags |= {(flag,): None for flag in engine.worker_flags if worker}
     if spec.max_ongoing_requests:
         flags[engine.ongoing_flags] = str(spec.max_ongoing_requests)
-    if spec.max_queued_requests:
+    if spec.max_queued_requests and takes_queued_flag(spec):
         running = _count(spec, engine.ongoing_flags) or spec.max_ongoing_requests or engine.usually_ongoing
         flags[engine.queued_flags] = str(spec.max_queued_requests + (running if engine.usually_ongoing else 0))
     if _takes_drain_flag(spec):

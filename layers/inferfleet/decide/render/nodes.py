@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from pydantic.alias_generators import to_camel
+
+from inferfleet.model.api.pod import Toleration
 from inferfleet.model.api.spec import Spec
 from inferfleet.model.base import Json
 from inferfleet.model.state.placement import Choice
@@ -91,9 +94,9 @@ def scheduling(spec: Spec, nodes: str, choice: Choice | None) -> Json:
     if spec.capacity_type:
         selector |= capacity_selector(nodes, spec.capacity_type)
     selector |= {_translated(label, flavour): value for label, value in spec.node_selector.items()}
-    for toleration in spec.tolerations:
-        written = toleration.model_dump(exclude_none=True)
-        if "toleration_seconds" in written:
-            written["tolerationSeconds"] = written.pop("toleration_seconds")
-        tolerations.append(written)
+    tolerations += toleration_list(spec.tolerations)
     return {"nodeSelector": selector, "affinity": _affinity(spec, flavour, choice), "tolerations": tolerations}
+
+
+def toleration_list(written: list[Toleration]) -> list[Json]:
+    return [{to_camel(name): value for name, value in one.model_dump(exclude_none=True).items()} for one in written]

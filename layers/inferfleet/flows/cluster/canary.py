@@ -13,6 +13,8 @@ from inferfleet.decide.cluster.analysis.evidence import resume
 from inferfleet.decide.cluster.analysis.judge import Look, awaiting_traffic, judge
 from inferfleet.decide.cluster.analysis.meter import Unread, sample
 from inferfleet.decide.cluster.analysis.signals import from_alarm, from_query
+from inferfleet.decide.cluster.router.counts import with_router_counts
+from inferfleet.decide.cluster.router.status import RouterReport
 from inferfleet.model.api.analysis import Query, alarm_allowed, fill
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.engines import metrics_port
@@ -35,24 +37,35 @@ class CanaryAnalyzer:
         self._prometheus = Prometheus()
         self._alarms = Alarms(region)
 
-    def analyze(self, run: AnalysisRun, arms: Mapping[str, Arm], previous: Evidence | None, now: float) -> Evidence:
+    def analyze(
+        self,
+        run: AnalysisRun,
+        arms: Mapping[str, Arm],
+        previous: Evidence | None,
+        now: float,
+        routers: RouterReport | None = None,
+    ) -> Evidence:
+        """With `routers`, their counts are judged, and no engine is scraped."""
         before = resume(previous, run, now)
         if before.verdict.outcome == "failing":
             return before
         canary = arms.get(run.canary) or Arm("generic", "", 0, ())
         stable = arms.get(run.stable) if run.stable else None
-        look = self._look(before, run, canary, stable, now)
+        look = self._look(before, run, canary, stable, now, scraping=routers is None)
+        if routers:
+            look = with_router_counts(look, run, routers)
         return judge(before, run, look, self._settings.timings.scrape_seconds)
 
-    def _look(self, before: Evidence, run: AnalysisRun, canary: Arm, stable: Arm | None, now: float) -> Look:
+    def _look(
+        self, before: Evidence, run: AnalysisRun, canary: Arm, stable: Arm | None, now: float, *, scraping: bool
+    ) -> Look:
         queries, alarms = self._checks(run, canary)
         pool = ThreadPoolExecutor(PARALLEL_READS)
         try:
             answers = [pool.submit(self._query, query) for query in queries]
             states = pool.submit(self._alarm_states, alarms)
-            scrapes = {
-                name: pool.submit(self._counters, arm, name) for arm, name in _targets(before, run, canary, stable)
-            }
+            targets = _targets(before, run, canary, stable) if scraping else []
+            scrapes = {name: pool.submit(self._counters, arm, name) for arm, name in targets}
             everything: list[Future[Any]] = [*answers, states, *scrapes.values()]
             wait(everything, DEADLINE_SECONDS)
         finally:

@@ -1,9 +1,11 @@
 """What a survey learns beyond our own objects: checks, verdicts, load, mount errors, draining nodes and prices."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from inferfleet.decide.cluster.analysis import Arm, Evidence
+from inferfleet.decide.cluster.autoscaler.floor import floor_of
+from inferfleet.decide.cluster.autoscaler.readings import with_routers
 from inferfleet.decide.cluster.autoscaler.scaling import scale
 from inferfleet.decide.cluster.checks.outcome import JobState
 from inferfleet.decide.cluster.checks.progress import present_job
@@ -12,12 +14,14 @@ from inferfleet.decide.cluster.observation.attention import is_moving
 from inferfleet.decide.cluster.observation.diagnosis import is_creating
 from inferfleet.decide.cluster.observation.eviction import is_draining
 from inferfleet.decide.cluster.observation.observe import Collected
+from inferfleet.decide.cluster.router.status import RouterReport
 from inferfleet.flows.cluster.background import Background
 from inferfleet.flows.cluster.canary import CanaryAnalyzer
 from inferfleet.flows.cluster.check_jobs import job_state
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.inventory import count_gpus, if_allowed
 from inferfleet.flows.cluster.load_metrics import LoadMetrics
+from inferfleet.flows.cluster.router_reports import router_report
 from inferfleet.model import kinds
 from inferfleet.model.resources import INVENTORY, Partition
 from inferfleet.model.state.analysis import AnalysisRun, Verdict
@@ -47,6 +51,8 @@ class Collectors:
         self._nodes: dict[str, NodeCost] | None = None
         self._draining: set[str] = set()
         self._draining_at = 0.0
+        self._looking_at: Collection[str] = ()
+        self._routers: RouterReport | None = None
 
     @property
     def busy(self) -> bool:
@@ -59,6 +65,15 @@ class Collectors:
     def close(self) -> None:
         for one in self._all:
             one.close()
+
+    def begin_look(self, names: Collection[str]) -> None:
+        self._looking_at, self._routers = names, None
+
+    @property
+    def routers(self) -> RouterReport:
+        """The routers are asked at most once in a look, about all of its endpoints."""
+        self._routers = self._routers or router_report(self._context, self._looking_at)
+        return self._routers
 
     def prepare_sweep(self, works: Mapping[str, Work]) -> None:
         self._analyses.load([name for name, work in works.items() if work.analysis_run])
@@ -91,7 +106,14 @@ class Collectors:
             scaled=self._scaled(work, work.autoscale, live, eager) if work.autoscale else None,
             nodes=self._nodes,
             draining_nodes=self._draining,
+            routers=self._confirmation(work, previous, sweeping=sweeping) if work.assignment.router else None,
         )
+
+    def _confirmation(self, work: Work, previous: Observation | None, *, sweeping: bool) -> RouterReport | None:
+        """Once all router pods have had a generation, only a router that is down is news. A new pod starts with all."""
+        if not (previous and previous.routed and previous.generation == work.assignment.generation):
+            return self.routers
+        return RouterReport(self.routers.problem) if sweeping else None
 
     def _check_job(self, work: Work, live: Live, previous: Observation | None, now: float) -> JobState:
         """The watches leave its pod out, so that is read when the Job changes, and now and then besides."""
@@ -112,27 +134,33 @@ class Collectors:
             revision: Arm(one.framework, one.namespace, one.port, pods.get(revision, []))
             for revision, one in work.renderings.items()
         }
-        evidence = self._analyses.latest(
-            work.assignment.endpoint,
-            run,
-            self._timings.scrape_seconds if eager else None,
-            lambda before: self._analyzer.analyze(run, arms, before, time.time()),
-        )
+        name = work.assignment.endpoint
+
+        def step(before: Evidence | None) -> Evidence:
+            routers = router_report(self._context, [name]) if work.assignment.through_router else None
+            return self._analyzer.analyze(run, arms, before, time.time(), routers)
+
+        evidence = self._analyses.latest(name, run, self._timings.scrape_seconds if eager else None, step)
         return evidence.verdict if evidence and evidence.verdict.run == run.id else None
 
     def _scaled(self, work: Work, autoscale: Autoscale, live: Live, eager: bool) -> Scaled | None:
         pods = live.pods_by_revision(serving=True)
         ready = [pod for revision in work.renderings for pod in pods.get(revision, []) if is_ready(pod)]
+        name, routers = work.assignment.endpoint, self.routers if work.assignment.through_router else None
 
         def step(before: Scaler | None) -> Scaler:
             state = before.state if before and before.epoch == autoscale.epoch else Scaling(count=autoscale.count)
             policy, sweep = autoscale.policy, self._timings.sweep_seconds
             readings, failure = self._load.read(work, policy, ready)
-            state = scale(policy, state, readings, len(ready), state.count, time.time(), sweep)
+            readings, now = with_routers(readings, routers, name, len(ready)) if routers else readings, time.time()
+            floor = floor_of(policy, name, routers, state.count, now, sweep)
+            state = scale(policy, state, readings, len(ready), state.count, now, sweep, floor)
             return Scaler(epoch=autoscale.epoch, state=state, failure=failure)
 
         every = 2 * self._timings.scrape_seconds if eager else None
-        scaler = self._scalers.latest(work.assignment.endpoint, (autoscale.epoch, autoscale.policy), every, step)
+        # A router pod that has asked for a look has counted that, which makes the question a new one.
+        wakes = routers and sum(status.of(name).wakes for status in routers.statuses.values())
+        scaler = self._scalers.latest(name, (autoscale.epoch, autoscale.policy, wakes), every, step)
         if scaler is None or scaler.epoch != autoscale.epoch:
             return None
         state, failure = scaler.state, scaler.failure

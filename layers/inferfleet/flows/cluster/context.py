@@ -1,7 +1,8 @@
 """What both of a cluster's functions work with."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from inferfleet.adapters.aws.queues import Queue
@@ -25,6 +26,8 @@ class ClusterContext:
     pass_to_survey: Callable[[str], None]
     aws: Callable[[str, str], Any]
     """Gives the client for a service and a region."""
+    router_parts: Mapping[str, Path] = field(default_factory=dict)
+    """The folders of the router's program, by the name of the ConfigMap that is to carry each."""
 
     @property
     def cluster(self) -> Cluster:

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 from inferfleet.adapters.kubernetes.kube import ApiError
-from inferfleet.decide.cluster.doctor import access, claims, gateways, pools
+from inferfleet.decide.cluster.doctor import access, claims, gateways, pools, router
 from inferfleet.decide.cluster.live import is_ready
 from inferfleet.flows.cluster.context import ClusterContext
+from inferfleet.flows.cluster.router_reports import router_report
 from inferfleet.model.api.doctor import Check, CheckResult, ClusterFunction, completed, failed, passed, unknown, unused
 from inferfleet.model.base import Json
 from inferfleet.model.engines import framework_of, metrics_port
@@ -68,6 +69,12 @@ def _pod_proxy(context: ClusterContext) -> CheckResult:
     return passed(f"read /metrics of {pod}")
 
 
+def _router(context: ClusterContext) -> list[CheckResult]:
+    if not context.settings.router.enabled:
+        return [unused("the setting `router` is off")]
+    return router.router(context.settings, context.cluster_id, router_report(context, []))
+
+
 def _tried(context: ClusterContext, check: Callable[[], CheckResult]) -> CheckResult:
     try:
         return check()
@@ -78,10 +85,11 @@ def _tried(context: ClusterContext, check: Callable[[], CheckResult]) -> CheckRe
 
 def _surroundings(context: ClusterContext) -> dict[str, list[CheckResult]]:
     cluster, namespaces = context.cluster, context.settings.allowed_namespaces
+    routed_from = [*namespaces, context.settings.router_namespace] if context.settings.router.enabled else namespaces
     read, claim = cache(partial(_read, context)), cluster.model_claim
     nodes, node_pools = context.kube.each(NODE, ""), context.kube.each(NODE_POOL, "")
     no_gateway = [unused("the settings name no gateway, so endpoints get only a Service")]
-    routing = [_tried(context, partial(gateways.routing, read, one, namespaces)) for one in cluster.gateways]
+    routing = [_tried(context, partial(gateways.routing, read, one, routed_from)) for one in cluster.gateways]
     timeouts = [_tried(context, partial(gateways.idle_timeout, read, one)) for one in cluster.gateways]
     mounts = [_tried(context, partial(claims.shared_claim, read, claim, one)) for one in namespaces] if claim else []
     return {
@@ -108,7 +116,7 @@ def run_checks(context: ClusterContext, function: ClusterFunction) -> list[Check
     if groups is not None:
         found["rbac"] = [_tried(context, partial(_rights, context, function))]
         found |= (
-            {"pod proxy": [_tried(context, partial(_pod_proxy, context))]}
+            {"pod proxy": [_tried(context, partial(_pod_proxy, context))], "router": _router(context)}
             if function == "survey"
             else _surroundings(context)
         )

@@ -1,7 +1,7 @@
 """Compares a cluster with its assignments, stores what changed, and enqueues what lags."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,14 +13,17 @@ from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.attention import can_wait, is_moving, needs_reconcile
 from inferfleet.decide.cluster.observation.heartbeat import heartbeat_of
 from inferfleet.decide.cluster.observation.observe import observe
+from inferfleet.decide.cluster.router.route import path_in_table
 from inferfleet.flows.cluster.collectors import Collectors
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.failures import outdated, store_failures
+from inferfleet.flows.cluster.router import RouterSweep, sweep_router
 from inferfleet.model.failure import FailureError
 from inferfleet.model.kinds import Objects, Ref
 from inferfleet.model.resources import Partition
 from inferfleet.model.state.assignment import Work
-from inferfleet.model.state.observation import ApplyFailure, Observation
+from inferfleet.model.state.observation import ApplyFailure, Heartbeat, Observation
+from inferfleet.model.state.requests import ROUTER_PREFIX
 
 FIRST_RETRY_SECONDS = 2
 # Each stored observation wakes the control plane, so the steps of an ordinary start are gathered for this long.
@@ -38,8 +41,11 @@ class _Retry:
 class Observer:
     """Objects are always read before assignments, so that no object is newer than what it is compared with."""
 
-    def __init__(self, context: ClusterContext, informer: Informer, collectors: Collectors) -> None:
+    def __init__(
+        self, context: ClusterContext, informer: Informer, collectors: Collectors, heartbeat: Heartbeat
+    ) -> None:
         self._context, self._informer, self._collectors = context, informer, collectors
+        self._router_replicas = heartbeat.router_replicas
         self._works: dict[str, Work] = {}
         self._unreadable: dict[str, NewerRecordError] = {}
         # These are kept only for endpoints that are moving, which are looked at again and again.
@@ -65,13 +71,27 @@ class Observer:
         lagging = self._observe(names, sweeping=True)
         unassigned = self._informer.names - self._works.keys() - self._unreadable.keys()
         heartbeat = heartbeat_of(self._works, self._latest, unassigned, self._informer.live, started)
+        router = self._sweep_router(unassigned)
+        heartbeat = heartbeat.but(router_replicas=router.replicas, unknown_keys=router.unknown_keys)
         if heartbeat_first:
             state.beat(heartbeat)
         self._publish(names, lagging, everything=True)
         self._report_unreadable()
         if not heartbeat_first:
             state.beat(heartbeat)
+        if router.lags:
+            self._context.queue.send([ROUTER_PREFIX])
         logger.info("swept", endpoints=len(self._works), seconds=round(time.time() - started, 3))
+
+    def _sweep_router(self, unassigned: set[str]) -> RouterSweep:
+        """An installation that has never had the router makes no call for it."""
+        if not self._context.settings.router.enabled and self._router_replicas is None:
+            return RouterSweep(None, [], lags=False)
+        names = unassigned | self._works.keys() | self._unreadable.keys()
+        in_use = any(path_in_table(self._informer.live(name).objects) for name in names)
+        found = sweep_router(self._context, self._collectors.routers, self._router_replicas, in_use=in_use)
+        self._router_replicas = found.replicas
+        return found
 
     def look_at(self, names: set[str], reassigned: set[str]) -> None:
         """An assignment is read again if it is among `reassigned`, or if one of our writes to its objects shows."""
@@ -96,9 +116,10 @@ class Observer:
     def flush(self) -> None:
         self._publish(list(self._latest), [], everything=True)
 
-    def _observe(self, names: Iterable[str], *, sweeping: bool) -> list[str]:
+    def _observe(self, names: Collection[str], *, sweeping: bool) -> list[str]:
         """Returns the endpoints that are due another `reconcile`."""
         now, settings, lagging = time.time(), self._context.settings, []
+        self._collectors.begin_look(names)
         for name in names:
             self.moving.discard(name)
             self._collectors.collect(name)

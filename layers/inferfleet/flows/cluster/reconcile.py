@@ -13,7 +13,7 @@ from inferfleet.decide.cluster.live import is_ours
 from inferfleet.decide.cluster.objects.changes import Apply, changes, starting
 from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.diagnosis import redacted
-from inferfleet.decide.cluster.traffic import traffic_through
+from inferfleet.decide.cluster.traffic import traffic_of
 from inferfleet.flows.cluster.cache_job import ensure_runtime
 from inferfleet.flows.cluster.check_jobs import keep_jobs
 from inferfleet.flows.cluster.context import ClusterContext
@@ -72,7 +72,7 @@ class _Writer:
 
     def _write(self, desired: Objects) -> Failure | None:
         kube, work, assignment = self.context.kube, self.work, self.work.assignment
-        traffic = traffic_through(assignment.gateway)
+        traffic = traffic_of(assignment)
         held_back = traffic.held_back(starting(desired, self.ours), lambda *source: kube.list(*source)[0])
         due = changes(assignment, desired, self.ours, self.observation, self.foreign, held_back, time.time())
         statuses = {name: self.observation.of(name) for name in work.renderings} if self.observation else {}

@@ -38,9 +38,10 @@ def _watch(
     seconds_left: Callable[[], float],
 ) -> set[str]:
     """Returns what the next holder has to take over."""
-    observer, lease = Observer(context, informer, collectors), context.lease
+    heartbeat, lease = context.state.heartbeat(), context.lease
+    observer = Observer(context, informer, collectors, heartbeat)
     sweep_seconds, keep_watching = context.settings.timings.sweep_seconds, context.cluster.keep_watching
-    unknown = time.time() - (context.state.heartbeat().at or 0) > RECENT_SWEEPS * sweep_seconds
+    unknown = time.time() - (heartbeat.at or 0) > RECENT_SWEEPS * sweep_seconds
     swept_at = polled_at = time.time()
     active_at, clocks_due, tick, changed = 0.0, 0.0, False, set[str]()
     while seconds_left() > HANDOVER_SECONDS:

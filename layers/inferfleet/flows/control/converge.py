@@ -25,10 +25,12 @@ from inferfleet.model.api.item import MIRROR
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.resources import Metric
+from inferfleet.model.state import keys
 from inferfleet.model.state.base import Stored
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.keys import Key
 from inferfleet.model.state.pins import PinCall
+from inferfleet.model.state.requests import ROUTER_PREFIX
 
 T = TypeVar("T")
 ATTEMPTS = 12
@@ -73,7 +75,7 @@ class Control:
             except NewerRecordError as error:
                 readings[name] = error
         items = {name: row.item for name, row in rows.items()}
-        likely = {name: likely_rows(record, items.get(name)) for name, record in records.items()}
+        likely = {name: likely_rows(self.settings, record, items.get(name)) for name, record in records.items()}
         clusters, reports, loaded = self.state.surroundings(
             self.settings, records.values(), set().union(*likely.values())
         )
@@ -111,7 +113,9 @@ class Control:
             except StaleError:
                 time.sleep(random.uniform(0, 0.01 * 1.7**attempt))
                 continue
-            send([(cluster, name) for cluster in effects.work])
+            listing = keys.listing(name)
+            told = self.settings.clusters if listing in effects.writes else ()
+            send([*((id, name) for id in effects.work), *((id, ROUTER_PREFIX + listing.name) for id in told)])
             self._notify(snapshot, effects)
             # The execution has had its answer, and must not take a second step if this goes round again.
             signal = None if isinstance(signal, StepCall) else signal

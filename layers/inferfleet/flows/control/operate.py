@@ -39,10 +39,12 @@ PATIENCE_SECONDS = 45
 T = TypeVar("T")
 
 
-def _answers(asked: Iterable[str], answer: Callable[[str], T | None]) -> dict[str, T]:
+def answers_of(
+    asked: Iterable[str], answer: Callable[[str], T | None], seconds: float = PATIENCE_SECONDS
+) -> dict[str, T]:
     """The answers that come in time."""
     found: dict[str, T] = {}
-    waiting, deadline = set(asked), time.monotonic() + PATIENCE_SECONDS
+    waiting, deadline = set(asked), time.monotonic() + seconds
     while waiting and time.monotonic() < deadline:
         time.sleep(0.1)
         found |= {one: given for one in waiting if (given := answer(one)) is not None}
@@ -68,7 +70,7 @@ def plan_item(control: Control, typed_item: Json) -> Json:
     (result, works), request_id = preview_item(control, typed_item), uuid.uuid4().hex
     for cluster, work in works.items():
         _ask(control, cluster, request_id, ClusterRequest(work=work))
-    answers = _answers(works, lambda cluster: _request(control, cluster, request_id).answer)
+    answers = answers_of(works, lambda cluster: _request(control, cluster, request_id).answer)
     unanswered = DryRun(errors=["the cluster's functions did not answer"])
     for region, one in result.regions.items():
         one.dry_run = answers.get(control.settings.cluster_in[region], unanswered)
@@ -81,7 +83,7 @@ def check_clusters(control: Control, regions: list[str]) -> Json:
     # survey's request goes first, so that it does not wait behind reconcile's in a batch that has begun.
     for request_id, (region, function) in reversed(asked.items()):
         _ask(control, settings.cluster_in[region], request_id, ClusterRequest(doctor=function))
-    answers = _answers(asked, lambda one: _request(control, settings.cluster_in[asked[one][0]], one).checks)
+    answers = answers_of(asked, lambda one: _request(control, settings.cluster_in[asked[one][0]], one).checks)
     checks: list[Check] = []
     for request_id, (region, function) in asked.items():
         silence = {"route home": [silent(settings, settings.cluster_in[region], function, PATIENCE_SECONDS)]}
@@ -97,7 +99,7 @@ def check_drift(control: Control) -> Json:
         heartbeat = control.state.cluster(cluster).heartbeat()
         return heartbeat if heartbeat.tried_at >= asked else None
 
-    heartbeats = _answers(control.settings.clusters, swept)
+    heartbeats = answers_of(control.settings.clusters, swept)
     result: Json = {"findings": [], "orphans": [], "unreachable": {}}
     for region, cluster in control.settings.cluster_in.items():
         heartbeat = heartbeats.get(cluster)

@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from inferfleet.model.api.schedule import Schedule
 from inferfleet.model.base import AnyCase, Real, Whole, Word, Written, matching, nearest
 from inferfleet.model.engines import ENGINES, Framework
 
 MetricType = Literal["ongoing_requests", "queued_requests", "kv_cache", "sqs_queue_length", "cpu", "memory"]
 ENGINE_METRICS: tuple[MetricType, ...] = ("ongoing_requests", "queued_requests", "kv_cache")
+ROUTER_METRICS: tuple[MetricType, ...] = ("ongoing_requests", "queued_requests")
 RESOURCE_METRICS: tuple[MetricType, ...] = ("cpu", "memory")
 DEFAULT_TARGETS: dict[MetricType, float] = {
     "ongoing_requests": 16,
@@ -79,17 +81,20 @@ class Autoscaling(Written):
     """`replicas: auto` means this policy with all its defaults."""
 
     enabled: bool = Field(True, description="False keeps these settings without using them.")
-    min_replicas: Whole = Field(1, ge=0, le=1000, description="In each region. 0 needs a `sqs_queue_length` metric.")
+    min_replicas: Whole = Field(
+        1, ge=0, le=1000, description="In each region. 0 needs the router, a `sqs_queue_length` metric or a schedule."
+    )
     max_replicas: Whole = Field(10, ge=1, le=1000, description="In each region.")
     metrics: list[Metric] = Field(
         [],
         max_length=10,
         description="The one that asks for most replicas wins. By default `ongoing_requests`; for Triton "
-        "`queued_requests`; for other engines that lack it `cpu`.",
+        "`queued_requests`; for other engines that lack it `cpu`, and with the router `ongoing_requests` too.",
     )
     look_back_seconds: Real = Field(30, ge=0, le=600, description="Load is averaged over this long.")
     upscale_delay_seconds: Real = Field(30, ge=0, le=3600, description="How long more replicas must be wanted.")
     downscale_delay_seconds: Real = Field(300, ge=0, le=86400, description="How long fewer must be enough.")
+    schedules: list[Schedule] = Field([], max_length=20, description="Times at which the minimum is higher.")
 
     @model_validator(mode="after")
     def _workable(self) -> Self:
@@ -97,23 +102,40 @@ class Autoscaling(Written):
             return self
         if self.min_replicas > self.max_replicas:
             raise ValueError(f"min_replicas must not be above max_replicas, which is {self.max_replicas}")
-        if not self.min_replicas and not any(metric.queue_url for metric in self.metrics):
-            raise ValueError("min_replicas 0 needs a sqs_queue_length metric: with no pods, nothing else could wake it")
+        for index, schedule in enumerate(self.schedules):
+            if not self.min_replicas < schedule.min_replicas <= self.max_replicas:
+                bounds = f"above min_replicas, which is {self.min_replicas}, and at most {self.max_replicas}"
+                raise ValueError(f"schedules[{index}].min_replicas must be {bounds}")
         if len({metric.key for metric in self.metrics}) < len(self.metrics):
             raise ValueError("metrics names the same metric twice")
         return self
 
-    def for_engine(self, framework: Framework) -> "Autoscaling":
-        """Returns the policy with the engine's default metric filled in, if it names none."""
+    @property
+    def needs_router(self) -> bool:
+        """Whether it may go to zero, and only a request could wake it."""
+        return not (self.min_replicas or self.schedules or any(metric.queue_url for metric in self.metrics))
+
+    def for_engine(self, framework: Framework, *, router: bool = False) -> "Autoscaling":
+        """Returns the policy with the engine's default metrics filled in, if it names none."""
         if self.metrics:
             return self
-        return self.model_copy(update={"metrics": [Metric(type=supported_metrics(framework)[0])]})
+        best = supported_metrics(framework)[0]
+        # The CPU still counts, since callers inside the cluster may pass the router by.
+        types = [ROUTER_METRICS[0], best] if router and best in RESOURCE_METRICS else [best]
+        return self.model_copy(update={"metrics": [Metric(type=one) for one in types]})
 
-    def refusals(self, framework: Framework, allows_queue: Callable[[str], bool]) -> list[str]:
-        """Returns a `field: cause` line for each metric that the engine or the settings rule out."""
-        found, supported = [], supported_metrics(framework)
-        for index, metric in enumerate(self.for_engine(framework).metrics if self.enabled else []):
-            field = f"spec.autoscaling.metrics[{index}]" if self.metrics else "spec.autoscaling"
+    def refusals(self, framework: Framework, allows_queue: Callable[[str], bool], *, router: bool = False) -> list[str]:
+        """Returns a `field: cause` line for whatever the engine or the settings rule out."""
+        if not self.enabled:
+            return []
+        found, supported = [], dict.fromkeys([*supported_metrics(framework), *(ROUTER_METRICS if router else ())])
+        if self.needs_router and not router:
+            found.append(
+                "spec.autoscaling: min_replicas 0 needs a sqs_queue_length metric, a schedule or the setting `router`: "
+                "with no pods, nothing else could wake it"
+            )
+        for index, metric in enumerate(self.metrics):
+            field = f"spec.autoscaling.metrics[{index}]"
             if metric.type not in supported:
                 found.append(f"{field}: {framework} does not report {metric.type}; use {', '.join(supported)}")
             if metric.queue_url and not allows_queue(metric.queue_url):

@@ -22,7 +22,7 @@ CHECKS: dict[ClusterFunction, tuple[str, ...]] = {
         "gpu pools",
         "volume claim",
     ),
-    "survey": ("route home", "reach", "access entry", "rbac", "pod proxy"),
+    "survey": ("route home", "reach", "access entry", "rbac", "pod proxy", "router"),
 }
 
 

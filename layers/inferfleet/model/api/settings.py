@@ -3,10 +3,12 @@
 import re
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
+from inferfleet.model.api.router import Router, WrittenDomain, as_router
 from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import REGION, AnyCase, Label, ObjectName, Real, Region, Whole, Word, Written, matching
 from inferfleet.model.names import digest
@@ -143,6 +145,11 @@ class Cluster(Written):
             raise ValueError("a gateway is named twice")
         return self
 
+    @property
+    def url(self) -> str | None:
+        """Where its router is reached from outside."""
+        return next((gateway.url.rstrip("/") for gateway in self.gateways if gateway.url), None)
+
 
 class ExistingTable(Written):
     name: Annotated[Word, matching(r"[-.\w]{3,255}", "must be a DynamoDB table name")] = Field(
@@ -235,8 +242,43 @@ class Settings(Written):
     endpoints_table: ExistingTable | None = Field(None, description="An existing table to use for items.")
     state_table: ExistingTable | None = Field(None, description="An existing table to use for inferfleet's state.")
     weights: WeightsSettings = Field(WeightsSettings(), description="Where weights may come from, and limits.")
+    router: Router = Field(
+        Router(enabled=False), description="`true`, or a map, carries all requests through the [router](router.md)."
+    )
+    domain: WrittenDomain | None = Field(
+        None, description="A host name, or a map: one address that leads to the nearest region whose router is up."
+    )
     endpoint_metrics: bool = Field(False, description="Also publish `State` per endpoint, at $0.30 a month each.")
     timings: Timings = Field(Timings(), description="Sweep, hold and drain times.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _router_as_map(cls, written: Any) -> Any:
+        """This comes before blank fields are dropped, which would turn `router: {}` off."""
+        return (
+            written | {"router": as_router(written["router"])}
+            if isinstance(written, dict) and "router" in written
+            else written
+        )
+
+    @model_validator(mode="after")
+    def _router_can_work(self) -> Self:
+        if self.router.enabled and self.router_namespace in self.allowed_namespaces:
+            raise ValueError(f"allowed_namespaces: {self.router_namespace} is the router's, and holds the keys' hashes")
+        if self.domain and not self.router.enabled:
+            raise ValueError("domain: needs `router`, whose health decides where callers are sent")
+        if self.domain and (bare := [id for id, cluster in self.clusters.items() if not cluster.url]):
+            raise ValueError(f"domain: its records lead to the gateways, so give one in {bare[0]} its `url`")
+        hosts = [urlsplit(cluster.url or "").hostname for cluster in self.clusters.values()]
+        if self.domain and (numeric := [host for host in hosts if re.fullmatch(r"[\d.]+|.*:.*", host or "")]):
+            raise ValueError(f"domain: its records are CNAMEs, so a gateway's `url` needs a name and not {numeric[0]}")
+        if self.domain and self.domain.name in hosts:
+            raise ValueError("domain: is a gateway's `url` too; each gateway needs a name that leads to it alone")
+        return self
+
+    @property
+    def router_namespace(self) -> str:
+        return f"inferfleet-{self.installation}"
 
     @model_validator(mode="after")
     def _host_paths_are_allowed(self) -> Self:

@@ -22,6 +22,7 @@ from inferfleet.model.api.pod import (
     Volume,
     WithoutNulls,
 )
+from inferfleet.model.api.routing import Logging, Routing
 from inferfleet.model.api.weights import WeightsPolicy
 from inferfleet.model.base import (
     AnyCase,
@@ -161,11 +162,16 @@ class Spec(Written):
         None, ge=1, le=250, description="Unlimited by default."
     )
     max_ongoing_requests: Annotated[Whole | None, REPLACE] = Field(
-        None, ge=1, le=10**6, description="Requests that one replica works on at once, by the engine's own flag."
+        None, ge=1, le=10**6, description="Requests that one replica works on at once. The router holds back the rest."
     )
     max_queued_requests: Annotated[Whole | None, REPLACE] = Field(
-        None, ge=1, le=10**6, description="Requests that may wait at one replica, by the engine's own flag."
+        None,
+        ge=1,
+        le=10**6,
+        description="Requests that may wait for each replica, at the router or else in the engine.",
     )
+    routing: Annotated[Routing, IN_PLACE] = Field(Routing(), description="How the router carries its requests.")
+    logging: Annotated[Logging, IN_PLACE] = Field(Logging(), description="The router's access log.")
     user_config: Annotated[JsonMap, RECONFIGURE] = Field(
         {}, description="JSON that the pods see at `/etc/inferfleet/user_config.json`. It changes with no restart."
     )
@@ -250,9 +256,9 @@ class Spec(Written):
 
     @property
     def scaling(self) -> Autoscaling | None:
-        """The autoscaling that is in force."""
+        """The autoscaling that is asked for. `Autoscaling.for_engine` fills in its default metrics."""
         policy = self.autoscaling or (Autoscaling() if self.replicas is None else None)
-        return policy.for_engine(self.preset) if policy and policy.enabled else None
+        return policy if policy and policy.enabled else None
 
     def in_region(self, region: str) -> "Spec":
         override = self.region_overrides.get(region, RegionOverride())

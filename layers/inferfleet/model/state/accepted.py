@@ -8,6 +8,7 @@ from inferfleet.model.api.autoscaling import Autoscaling
 from inferfleet.model.api.drift import DriftPolicy
 from inferfleet.model.api.placement import Placement
 from inferfleet.model.api.rollout import Command, RolloutPolicy
+from inferfleet.model.api.routing import Logging, Routing
 from inferfleet.model.base import Json
 from inferfleet.model.failure import Failure
 from inferfleet.model.state.base import Stored
@@ -39,6 +40,10 @@ class Intent(Stored):
     max_restarts: int
     policy: RolloutPolicy = RolloutPolicy()
     drift: DriftPolicy = DriftPolicy()
+    routing: Routing = Routing()
+    logging: Logging = Logging()
+    model_names: dict[str, str] = Field(default_factory=dict)
+    """With the router: what callers call the item's revision, and those that served when it was accepted."""
     rest: Json
     """The item as it was written, without the fields that its revision holds. `restore` needs this."""
 

@@ -9,6 +9,7 @@ from inferfleet.model.state.analysis import AnalysisRun
 from inferfleet.model.state.base import Stored
 from inferfleet.model.state.checks import CheckRun
 from inferfleet.model.state.pins import Pin, PinRequest
+from inferfleet.model.state.router import RouterAssignment
 
 
 class Gang(Stored):
@@ -124,12 +125,23 @@ class Assignment(Stored):
     path: str = ""
     labels: dict[str, str] = {}
     gateway: Gateway | None = None
+    router: RouterAssignment | None = None
     drift: DriftPolicy = DriftPolicy()
     max_restarts: int = 0
     surge_wait_seconds: float = 0
 
     def revision(self, revision: str | None) -> RevisionAssignment | None:
         return next((assigned for assigned in self.revisions if assigned.revision == revision), None)
+
+    @property
+    def through_router(self) -> bool:
+        """Whether the router alone carries its requests."""
+        return self.router is not None and self.router.handover is None
+
+    @property
+    def splits_by_weight(self) -> bool:
+        """Otherwise one Service has every revision's pods, and each ready pod gets its share."""
+        return self.gateway is not None or self.through_router
 
     @property
     def gpus(self) -> int:

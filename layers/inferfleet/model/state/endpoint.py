@@ -9,6 +9,7 @@ from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.placement import Allocations
 from inferfleet.model.state.reservations import Holding
 from inferfleet.model.state.rollout import Override, Releases
+from inferfleet.model.state.router import EndpointListing
 
 # Events, and the records of deleted endpoints, are kept this long.
 RETENTION_SECONDS = 30 * 86400
@@ -29,9 +30,10 @@ class Footprint(Stored):
     rows: list[str] = Field(default_factory=list)
     """The names of its stored revisions and manifests."""
     claims: dict[str, str] = Field(default_factory=dict)
-    """The path and the gateways that it holds, by the name of their `Reservations`."""
+    """The path, the model names and the gateways that it holds, by the name of their `Reservations`."""
     holdings: dict[str, Holding] = Field(default_factory=dict)
     """Its GPUs, by cluster."""
+    listing: EndpointListing | None = None
     left_at: float = 0
     """When it last left a cluster. Sweeps from before this may list objects that are gone by now."""
 
@@ -64,6 +66,19 @@ class Endpoint(Versioned):
         """The revision that should end up serving."""
         chosen = self.override or self.accepted.intent
         return chosen.revision if chosen else None
+
+    @property
+    def serving_revisions(self) -> set[str | None]:
+        baselines = self.releases.baselines.values()
+        return {self.releases.stable, *(revision for one in baselines for revision in (one.stable, one.serving))}
+
+    @property
+    def model_names(self) -> list[str]:
+        """What callers may give as `model`. A name stays until a revision of another has replaced it everywhere."""
+        if not (intent := self.accepted.intent) or not intent.model_names:
+            return []
+        in_use = {intent.revision, *self.serving_revisions}
+        return list(dict.fromkeys(name for revision, name in intent.model_names.items() if revision in in_use))
 
     @property
     def running(self) -> bool:

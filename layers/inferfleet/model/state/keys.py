@@ -13,6 +13,7 @@ from inferfleet.model.state.events import EventBatch
 from inferfleet.model.state.observation import Observation
 from inferfleet.model.state.reservations import GpuReservations, Reservations
 from inferfleet.model.state.revision import Revision, StoredManifest
+from inferfleet.model.state.router import KEY, LISTING, ApiKey, EndpointListing
 
 S_co = TypeVar("S_co", bound=Stored, covariant=True)
 
@@ -60,6 +61,18 @@ def reservations(name: str) -> Key[Reservations]:
 def paths(path: str) -> Key[Reservations]:
     """Paths that could overlap share a record. Those of the default form have one each."""
     return reservations("path:" + "/".join(path.split("/")[: 3 if path.startswith(f"{PATH_ROOT}/") else 2]))
+
+
+def model_name(name: str) -> Key[Reservations]:
+    return reservations(f"model:{name}")
+
+
+def listing(endpoint: str) -> Key[EndpointListing]:
+    return Key(Partition.ROUTER.of(), LISTING + endpoint, EndpointListing)
+
+
+def api_key(name: str) -> Key[ApiKey]:
+    return Key(Partition.ROUTER.of(), KEY + name, ApiKey)
 
 
 def gateways(cluster: str) -> Key[Reservations]:

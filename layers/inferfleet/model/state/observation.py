@@ -96,6 +96,8 @@ class Found(Stored):
     files: dict[str, str]
     source: RevisionSource | None = None
     scaled: ScaledCount | None = None
+    routed: bool = False
+    """The router alone carries its requests."""
 
 
 NO_PODS = RevisionStatus()
@@ -162,3 +164,7 @@ class Heartbeat(Stored):
     """Up to `MOST_ORPHANS` endpoints that have objects of ours here and no assignment."""
     paths: dict[str, str] = {}
     """By endpoint: custom ingress paths that are routed here by objects which no assignment accounts for."""
+    router_replicas: int | None = None
+    """How many pods the router is to have. 0 means that it is to be removed, and None that there is none."""
+    unknown_keys: list[str] = []
+    """Keys that the router has in a newer state than the state table."""

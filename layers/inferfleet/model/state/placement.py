@@ -63,6 +63,8 @@ class Allocation(Stored):
     region: str
     replicas: int
     gateway: Gateway | None = None
+    routed: bool = False
+    """Its requests are to go through the router."""
     scaled: int | None = None
     """The autoscaler's last count, if the user has set none since."""
     epoch: int = 0

@@ -17,6 +17,8 @@ LIFETIME_SECONDS = 3600
 # These stand in a cluster's queue and mailbox in place of an endpoint's name.
 SWEEP = "*"
 REQUEST_PREFIX, CACHE_JOB_PREFIX, CHECK_PREFIX = "?", "!", "#"
+# Alone, this stands for all of the router. It may be followed by the name of one shared record.
+ROUTER_PREFIX = "@"
 _WORST_FIRST = ("running", "failed", "blocked", "passed", "reported", "skipped")
 
 

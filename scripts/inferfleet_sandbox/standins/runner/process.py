@@ -18,6 +18,7 @@ from inferfleet_sandbox.namespace import POD_RANGE
 from inferfleet_sandbox.plan import Plan
 from inferfleet_sandbox.processes import MARK
 from inferfleet_sandbox.standins.references import expand
+from inferfleet_sandbox.standins.runner.entry import ACCOUNT
 from inferfleet_sandbox.standins.runner.mounts import Mounts
 
 ENTRY = Path(__file__).with_name("entry.py")
@@ -84,11 +85,12 @@ class Process:
         self._following: asyncio.Task[None] | None = None
         self._child: asyncio.subprocess.Process | None = None
 
-    def python(self, script: list[str]) -> list[str]:
+    def python(self, script: list[str], sockets: Path) -> list[str]:
+        """A port that the script listens on becomes a Unix socket, named like `sockets` with the port as its suffix."""
         outward = self._mounts.outward
         message = [outward(self._container["terminationMessagePath"]), str(self._message)]
-        pods = [str(POD_RANGE), str(self._machine.tunnel_port)]
-        return [sys.executable, "-I", "-B", "-u", str(ENTRY), *message, *pods, *map(outward, script)]
+        pods = [str(POD_RANGE), str(self._machine.tunnel_port), str(sockets)]
+        return [sys.executable, "-I", "-B", "-u", str(ENTRY), *message, outward(ACCOUNT), *pods, *map(outward, script)]
 
     async def start(self, argv: list[str], env: Mapping[str, str]) -> None:
         machine, outward = self._machine, self._mounts.outward

@@ -27,6 +27,12 @@ class Look(NamedTuple):
     scrapes: Mapping[str, Counters | Unread]
     """These are by pod name, for the pods that `meter.sample` chose."""
     signals: "Sequence[Signal]" = ()
+    routers: tuple[Arm, Arm | None] | None = None
+    """The router's pods, once for each arm, if their counts were scraped in place of the engines'."""
+
+    @property
+    def metered(self) -> tuple[Arm, Arm | None]:
+        return self.routers or (self.canary, self.stable)
 
 
 class Judgement(NamedTuple):
@@ -54,7 +60,7 @@ def judge(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
         judgement = Judgement("idle", "the canary is not being sent traffic yet")
     elif missing := assessment.lapse or _missing(run, look, canary, stable) or _unserved(run, flow, now, patience):
         judgement = Judgement("no_data", missing)
-    elif not canary.meter.has_metrics or look.canary.hides_failures:
+    elif not canary.meter.has_metrics or look.metered[0].hides_failures:
         judgement = _without_metrics(run, look)
     elif before.looked_at is None:
         judgement = Judgement("passing", "no regression found so far", "undecided")
@@ -101,15 +107,15 @@ def _read(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
     canary, stable = Reading(meter.Meter({})), Reading(meter.Meter({}))
     if not run.analysis.engine_metrics:
         return canary, stable
-    warmup = run.analysis.warmup_requests
+    warmup, (ours, theirs) = run.analysis.warmup_requests, look.metered
     started = before.started_at - (0 if run.checked else NEW_POD * scrape_seconds)
-    canary = meter.read(before.canary, look.canary, look.scrapes, started, warmup)
-    if look.stable:
+    canary = meter.read(before.canary, ours, look.scrapes, started, warmup)
+    if theirs:
         new_since = math.inf if before.looked_at is None else before.looked_at
-        stable = meter.read(before.stable, look.stable, look.scrapes, new_since, warmup)
+        stable = meter.read(before.stable, theirs, look.scrapes, new_since, warmup)
     if before.looked_at is None:
         # Stable has no interval until the second look, so a new pod's first requests are kept back until then.
-        new = {pod.key for pod in look.canary.ready if pod.ready_since >= started}
+        new = {pod.key for pod in ours.ready if pod.ready_since >= started}
         marks = {key: mark for key, mark in canary.meter.marks.items() if key not in new}
         canary = Reading(canary.meter._replace(marks=marks), unreadable=canary.unreadable)
     elif canary.unreadable and not canary.coverage and before.stable.marks:
@@ -121,6 +127,8 @@ def _read(before: Evidence, run: AnalysisRun, look: Look, scrape_seconds: float)
 def _missing(run: AnalysisRun, look: Look, canary: Reading, stable: Reading) -> str | None:
     if not look.canary.ready:
         return "no canary pod is ready"
+    if not look.metered[0].ready:
+        return "no router pod is ready"
     if canary.unreadable:
         return f"cannot read the metrics of canary {canary.unreadable}"
     if stable.unreadable and canary.meter.has_metrics and run.weight < 100:
@@ -132,7 +140,7 @@ def _unserved(run: AnalysisRun, flow: traffic.Traffic, now: float, patience: flo
     if flow.starved:
         return (
             f"stable finished {flow.passed_over:.0f} requests and the canary none, at a weight of {run.weight:g}%: "
-            "traffic does not reach it, or it refuses every request with a 4xx"
+            "traffic does not reach it, it refuses every request with a 4xx, or a few conversations are all on stable"
         )
     if flow.stuck(now, patience):
         return f"the canary has requests in flight and has finished none for {patience:g} s"
@@ -141,7 +149,7 @@ def _unserved(run: AnalysisRun, flow: traffic.Traffic, now: float, patience: flo
 
 def _without_metrics(run: AnalysisRun, look: Look) -> Judgement:
     why = "the engine has no metrics that inferfleet knows" if run.analysis.engine_metrics else "engine_metrics is off"
-    why = "the engine counts a request as a success before it has run" if look.canary.hides_failures else why
+    why = "the engine counts a request as a success before it has run" if look.metered[0].hides_failures else why
     if look.signals:
         return Judgement("passing", f"the queries and alarms are within bounds; {why}", "good")
     return Judgement("no_metrics", f"{why}, so the canary is judged by its health alone", "good")

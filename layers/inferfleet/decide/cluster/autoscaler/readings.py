@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from inferfleet.decide.cluster.exposition import family_of, samples_in
+from inferfleet.decide.cluster.router.status import RouterReport
 from inferfleet.model.api.autoscaling import RESOURCE_METRICS
 from inferfleet.model.base import Json
 from inferfleet.model.engines import ENGINES, Framework
@@ -35,6 +36,16 @@ def summed(replicas: Iterable[Mapping[str, float]]) -> dict[str, Reading]:
         for key, value in replica.items():
             values[key].append(value)
     return {key: Reading(math.fsum(found), len(found), tuple(found)) for key, found in values.items()}
+
+
+def with_routers(readings: dict[str, Reading], routers: RouterReport, endpoint: str, ready: int) -> dict[str, Reading]:
+    """Adds the routers' counts. An engine's own holds if it is higher, since callers may use the Service."""
+    loads = [status.of(endpoint) for status in routers.statuses.values()]
+    waiting, merged = sum(one.queued + one.held for one in loads), dict(readings)
+    for kind, at_pods in (("ongoing_requests", sum(one.in_flight for one in loads)), ("queued_requests", 0)):
+        own = readings.get(kind, Reading(0))
+        merged[kind] = Reading(max(own.total, at_pods) + waiting, max(ready, 1) if routers.is_whole else own.replicas)
+    return merged
 
 
 def queue_reading(attributes: Mapping[str, str]) -> Reading:

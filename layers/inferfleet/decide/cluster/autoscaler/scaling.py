@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from inferfleet.decide.cluster.autoscaler.floor import Floor
 from inferfleet.decide.cluster.autoscaler.readings import Reading
 from inferfleet.model.api.autoscaling import RESOURCE_METRICS, Autoscaling, Metric
 from inferfleet.model.state.scaling import Scaling
@@ -35,9 +36,11 @@ def scale(
     current: int,
     now: float,
     sweep_seconds: float = 60,
+    floor: Floor | None = None,
 ) -> Scaling:
     """`policy` comes from `for_engine`, and `readings` are by `Metric.key`. `current` overrules the state's count."""
     load = _load(policy, readings, ready, current)
+    least, why_least = floor or Floor(policy.min_replicas, f"min_replicas is {policy.min_replicas}")
     samples, high_since, lows = state.samples, state.high_since, state.lows
     resting = len(samples) == 1 and high_since is None and not lows
     if samples and not resting and not 0 <= now - samples[-1][0] <= MISSED_SWEEPS * sweep_seconds:
@@ -47,7 +50,7 @@ def scale(
     def wants(replicas: float) -> int:
         tolerated = current < replicas <= current * (1 + TOLERANCE)
         count = current if tolerated else math.ceil(replicas - _EPSILON)
-        return min(max(count, policy.min_replicas), policy.max_replicas)
+        return min(max(count, least), policy.max_replicas)
 
     # A partial reading is a lower bound, which is news only if it is high. With no pods, only a queue can be
     # missing, and one replica is started for the messages that may be waiting there.
@@ -61,9 +64,9 @@ def scale(
     ceiling = max(current, GROWTH_WHILE_LOADING * ready) if ready < current else policy.max_replicas
     high_since = (now if high_since is None else high_since) if wanted > current else None
     lows = _lows(lows, wanted, current, now)
-    if not policy.min_replicas <= current <= policy.max_replicas:
+    if not least <= current <= policy.max_replicas:
         count = wants(current)
-        reason = f"{'min' if count > current else 'max'}_replicas is {count}"
+        reason = why_least if count > current else f"max_replicas is {count}"
     elif not current and latest:
         count, reason = latest, f"woken: {load.cause if load.replicas else 'its queue cannot be read'}"
     elif high_since is not None and now - high_since >= policy.upscale_delay_seconds:

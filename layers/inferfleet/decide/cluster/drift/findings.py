@@ -5,13 +5,14 @@ from inferfleet.model.failure import clip
 from inferfleet.model.kinds import Objects, Ref
 from inferfleet.model.state.assignment import Assignment
 from inferfleet.model.state.drift import Drift, DriftFinding, Sighting
+from inferfleet.router.table import ENTRY_FILE
 
 MOST_FINDINGS = 20
 # A field that comes back this often, each time within so many sweeps, is being fought over.
 STRIKES, WITHIN_SWEEPS = 3, 10
 LONGEST_HOLD_SWEEPS = 60
 # These carry out scaling and traffic shifts, so a new assignment sets them whatever the drift policy.
-_STEERING = ("spec.replicas", "spec.rules", "spec.selector")
+_STEERING = ("spec.replicas", "spec.rules", "spec.selector", f"data.{ENTRY_FILE}")
 
 
 def findings(assignment: Assignment, written: Objects, live: Objects) -> list[DriftFinding]:

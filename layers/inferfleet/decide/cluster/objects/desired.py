@@ -4,7 +4,7 @@ from inferfleet.decide.cluster.objects.budget import budget_spec, expected_repli
 from inferfleet.decide.cluster.objects.builder import Builder
 from inferfleet.decide.cluster.objects.memory import memory_of
 from inferfleet.decide.cluster.objects.workloads import workload_spec, workloads
-from inferfleet.decide.cluster.traffic import traffic_through
+from inferfleet.decide.cluster.traffic import traffic_of
 from inferfleet.model.kinds import BUDGET, CONFIG_MAP, JOB, SERVICE, Objects, Ref
 from inferfleet.model.state.assignment import Work
 
@@ -27,7 +27,7 @@ def desired_objects(work: Work, installation: str) -> Objects:
     if (warming := assignment.warming) and (weights := work.renderings[warming].weights) and weights.prefetch:
         add_files(warming)
         build.add(build.ref(JOB, warming), weights.prefetch, warming)
-    traffic_through(assignment.gateway).add_objects(build)
+    traffic_of(assignment).add_objects(build)
     for namespace, expected in expected_replicas(work).items():
         build.add(Ref(BUDGET, namespace, assignment.endpoint), budget_spec(assignment, expected, build.selector()))
     return build.objects

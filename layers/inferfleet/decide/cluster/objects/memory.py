@@ -31,6 +31,7 @@ def memory_of(work: Work, assigned: RevisionAssignment) -> dict[str, str]:
         "slot": assigned.model_dump(include=_ALWAYS | {name for name in _IF_SET if getattr(assigned, name)}),
         "promoted": assigned.revision == assignment.promoted,
         "gateway": assignment.gateway and assignment.gateway.key,
+        **({"routed": True} if assignment.through_router else {}),
     }
     records = {
         RENDERING: work.renderings[assigned.revision],
@@ -65,6 +66,7 @@ def _described(endpoint: str, ref: Ref, live: Objects) -> Found | None:
             assigned=assigned,
             promoted=role["promoted"],
             gateway=role["gateway"],
+            routed=role.get("routed", False),
             rendering=Rendering.model_validate_json(annotations[RENDERING]),
             files=config.get("data", {}),
             source=_optional(RevisionSource, annotations.get(SOURCE)),

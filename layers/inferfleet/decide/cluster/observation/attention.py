@@ -48,10 +48,10 @@ def can_wait(stored: Observation | None, latest: Observation) -> bool:
 
 
 def _is_starting(observation: Observation) -> bool:
-    def is_ordinary(problem: OngoingFailure | None, code: Code) -> bool:
-        return problem is None or (problem.failure.code is code and not (problem.overdue or problem.final))
+    def is_ordinary(problem: OngoingFailure | None, *codes: Code) -> bool:
+        return problem is None or (problem.failure.code in codes and not (problem.overdue or problem.final))
 
-    return is_ordinary(observation.route_problem, Code.ROUTE_PENDING) and all(
+    return is_ordinary(observation.route_problem, Code.ROUTE_PENDING, Code.ROUTER_PENDING) and all(
         one.problem and is_ordinary(one.problem, Code.NOT_READY) and not (one.ready or one.restart)
         for one in observation.revisions.values()
     )

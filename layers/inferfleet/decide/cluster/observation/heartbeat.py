@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 
 from inferfleet.decide.cluster.live import Live, was_written_by_us
+from inferfleet.decide.cluster.router.route import path_in_table
 from inferfleet.decide.cluster.traffic.route import routed_path
 from inferfleet.model.api.item import PATH_ROOT
 from inferfleet.model.state.assignment import Work
@@ -19,7 +20,7 @@ def heartbeat_of(
     """`unassigned` are the endpoints that have objects with our labels here, and no assignment."""
     orphans = sorted(name for name in unassigned if any(map(was_written_by_us, live(name).objects.values())))
     unaccounted = [*orphans, *(name for name, observation in observations.items() if observation.found)]
-    paths = {name: routed_path(live(name).objects) for name in unaccounted}
+    paths = {name: routed_path(objects := live(name).objects) or path_in_table(objects) for name in unaccounted}
     return Heartbeat(
         at=now,
         tried_at=now,

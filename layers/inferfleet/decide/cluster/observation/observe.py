@@ -14,7 +14,8 @@ from inferfleet.decide.cluster.objects.memory import unaccounted
 from inferfleet.decide.cluster.observation.diagnosis import Cause, weight_reports
 from inferfleet.decide.cluster.observation.eviction import pending_eviction
 from inferfleet.decide.cluster.observation.replicas import Clock, revision_status
-from inferfleet.decide.cluster.traffic import traffic_through
+from inferfleet.decide.cluster.router.status import RouterReport
+from inferfleet.decide.cluster.traffic import traffic_of
 from inferfleet.decide.render.weights_pod import SHARED
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
@@ -36,6 +37,7 @@ class Collected:
     scaled: Scaled | None = None
     nodes: Mapping[str, NodeCost] = field(default_factory=dict)
     draining_nodes: Collection[str] = ()
+    routers: RouterReport | None = None
 
 
 def _bill(work: Work, pods: Mapping[str, list[Json]], nodes: Mapping[str, NodeCost], before: Bill) -> Bill:
@@ -96,7 +98,7 @@ def observe(
     """Returns `previous` itself if nothing changed. A caller that has the work's `desired` objects may pass them."""
     assignment, verdict, timings = work.assignment, collected.verdict, settings.timings
     previous = previous or Observation(generation=0, applied=False)
-    clock, traffic = Clock(now, timings, assignment.surge_wait_seconds), traffic_through(assignment.gateway)
+    clock, traffic = Clock(now, timings, assignment.surge_wait_seconds), traffic_of(assignment)
     desired = desired or desired_objects(work, settings.installation)
     found = unaccounted(assignment, live.objects)
     absent = is_absent(assignment, desired, live.objects, previous, now)
@@ -106,7 +108,8 @@ def observe(
     drift = track(assignment, differing, previous.drift, timings.sweep_seconds, now)
     pods, revisions = live.pods_by_revision(), _revisions(work, live, collected.mounts, previous, clock)
     route_problem = None
-    if refusal := traffic.failure([ref for ref in desired if ref in live.objects or ref not in behind], live.objects):
+    expected = [ref for ref in desired if ref in live.objects or ref not in behind]
+    if refusal := traffic.failure(expected, live.objects, collected.routers):
         startup = max(rendering.startup_seconds for rendering in work.renderings.values())
         route_problem = clock.problem(Cause(refusal.code, refusal.message), previous.route_problem, startup)
     routed = applied and not absent and route_problem is None

@@ -1,5 +1,6 @@
 """One revision's pods, counted in replicas, and judged by the cluster's own clock."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -40,7 +41,7 @@ class Clock:
                 # The kubelet alternates between the cause and a note that it is backing off.
                 found = earlier.failure
         waited = self.now - since
-        limits = {Action.WAIT_BRIEFLY: grace, Action.ROLL_BACK: 0}
+        limits = {Action.WAIT_BRIEFLY: grace, Action.ROLL_BACK: 0, Action.RETRY: math.inf}
         return OngoingFailure(
             failure=found,
             since=since,

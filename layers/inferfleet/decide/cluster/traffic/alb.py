@@ -9,7 +9,7 @@ from inferfleet.model.base import Json
 from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.kinds import BINDING, LOAD_BALANCER, TARGET_GROUP, Objects, Ref
 from inferfleet.model.names import INSTANCE, REVISION, revision_name
-from inferfleet.model.state.assignment import Rendering
+from inferfleet.router.table import HEALTH_PATH
 
 LONGEST_DEREGISTRATION = 3600
 # The controller accepts a route before it has changed the load balancer, so a drain takes this many times as long.
@@ -26,8 +26,15 @@ class AlbTraffic(RouteTraffic):
     def add_objects(self, build: Builder) -> None:
         for assigned in build.assignment.kept:
             ref = build.ref(TARGET_GROUP, assigned.revision)
-            build.add(ref, _target_group(ref.name, build.renderings[assigned.revision]), assigned.revision)
+            rendering = build.renderings[assigned.revision]
+            build.add(
+                ref, _target_group(ref.name, rendering.health_path, rendering.shutdown_seconds), assigned.revision
+            )
         super().add_objects(build)
+
+    def router_objects(self, service: Ref, shutdown_seconds: int) -> dict[Ref, Json]:
+        group = _target_group(service.name, HEALTH_PATH, shutdown_seconds)
+        return {service._replace(kind=TARGET_GROUP): group} | super().router_objects(service, shutdown_seconds)
 
     def held_back(self, starting: Objects, list_objects: ListObjects) -> dict[Ref, Failure]:
         """A pod gets its readiness gate only if its Service is bound to a target group when the pod is created."""
@@ -46,13 +53,13 @@ class AlbTraffic(RouteTraffic):
         return DRAIN_FACTOR * timings.drain_seconds
 
 
-def _target_group(service: str, rendering: Rendering) -> Json:
+def _target_group(service: str, health_path: str, shutdown_seconds: int) -> Json:
     attributes = {
-        "deregistration_delay.timeout_seconds": str(min(rendering.shutdown_seconds, LONGEST_DEREGISTRATION)),
+        "deregistration_delay.timeout_seconds": str(min(shutdown_seconds, LONGEST_DEREGISTRATION)),
         "load_balancing.algorithm.type": "least_outstanding_requests",
     }
     health = {
-        "healthCheckPath": rendering.health_path,
+        "healthCheckPath": health_path,
         "healthCheckInterval": 10,
         "healthCheckTimeout": 5,
         "healthyThresholdCount": 2,

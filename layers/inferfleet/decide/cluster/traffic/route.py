@@ -4,13 +4,16 @@ from collections.abc import Iterable
 
 from inferfleet.decide.cluster.live import condition
 from inferfleet.decide.cluster.objects.builder import Builder
+from inferfleet.decide.cluster.router.status import RouterReport
 from inferfleet.decide.cluster.traffic.service import Traffic
+from inferfleet.model.api.item import PATH_ROOT
 from inferfleet.model.api.settings import Gateway
 from inferfleet.model.base import Json
 from inferfleet.model.failure import Code, Failure, failure
 from inferfleet.model.kinds import GATEWAY_CLASS, GRANT, ROUTE, SERVICE, Kind, Objects, Ref
-from inferfleet.model.names import SERVICE_PORT
+from inferfleet.model.names import SERVICE_PORT, digest
 from inferfleet.model.state.assignment import RevisionAssignment
+from inferfleet.router.table import API_PATH, OWN_PATH
 
 CLOSED = "/.withheld"
 
@@ -40,15 +43,27 @@ class RouteTraffic(Traffic):
         self._gateway = gateway
 
     def add_objects(self, build: Builder) -> None:
-        served = [assigned for assigned in build.assignment.kept if assigned.served]
-        for namespace, revision in build.fronts(served).items():
-            withheld = any(one.withheld for one in served if one.revision == revision)
-            front = build.service(revision, build.no_pods if withheld else None)
-            build.add(Ref(SERVICE, namespace, build.assignment.endpoint), front)
+        for namespace in build.add_promoted_services():
             self._add_route(build, namespace)
 
+    def router_objects(self, service: Ref, shutdown_seconds: int) -> dict[Ref, Json]:
+        """The specs that lead the gateway to the router. The longer paths win over a route of the user's for `/`."""
+        backend = {"group": "", "kind": SERVICE.name, "name": service.name, "port": SERVICE_PORT, "weight": 1}
+        matches = [_prefix(path) for path in (API_PATH, PATH_ROOT, OWN_PATH, "/")]
+        return {self.router_route(service): self._route({"matches": matches, "backendRefs": [backend]})}
+
+    def router_route(self, service: Ref) -> Ref:
+        return Ref(ROUTE, service.namespace, f"{service.name}-{digest(self._gateway.key)}")
+
+    def _route(self, rule: Json) -> Json:
+        """The schema's defaults are spelled out, since these lists can only be compared whole."""
+        gateway, timeouts = self._gateway, {"timeouts": {"request": self.request_timeout}}
+        parent = {"group": ROUTE.group, "kind": "Gateway", "name": gateway.name, "namespace": gateway.namespace}
+        parent |= {"sectionName": gateway.section_name} if gateway.section_name else {}
+        return {"parentRefs": [parent], "rules": [rule | timeouts if self.request_timeout else rule]}
+
     def _add_route(self, build: Builder, namespace: str) -> None:
-        assignment, gateway, backends = build.assignment, self._gateway, []
+        assignment, backends = build.assignment, []
         weights = route_weights(assignment.kept)
         for assigned in assignment.kept:
             service, weight = build.ref(SERVICE, assigned.revision), weights[assigned.revision]
@@ -59,24 +74,20 @@ class RouteTraffic(Traffic):
                 backend["namespace"] = service.namespace
                 _add_grant(build, namespace, assigned.revision)
             backends.append(backend)
-        # The schema's defaults are spelled out, since these lists can only be compared whole.
-        parent = {"group": ROUTE.group, "kind": "Gateway", "name": gateway.name, "namespace": gateway.namespace}
         rewrite = {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/"}}
         # A route cannot have only weights of 0, and an ALB's pods turn ready only behind one. So it is moved aside.
         closed = any(one.withheld and one.weight for one in assignment.kept)
         rule = {
-            "matches": [{"path": {"type": "PathPrefix", "value": assignment.path + CLOSED * closed}}],
+            "matches": [_prefix(assignment.path + CLOSED * closed)],
             "filters": [{"type": "URLRewrite", "urlRewrite": rewrite}],
             "backendRefs": backends,
-            **({"timeouts": {"request": self.request_timeout}} if self.request_timeout else {}),
         }
-        parents = [parent | {"sectionName": gateway.section_name} if gateway.section_name else parent]
-        build.add(Ref(ROUTE, namespace, assignment.endpoint), {"parentRefs": parents, "rules": [rule]})
+        build.add(Ref(ROUTE, namespace, assignment.endpoint), self._route(rule))
 
-    def failure(self, expected: list[Ref], live: Objects) -> Failure | None:
-        return next(filter(None, (self._refusal(ref, live.get(ref)) for ref in expected if ref.kind is ROUTE)), None)
+    def failure(self, expected: list[Ref], live: Objects, routers: RouterReport | None) -> Failure | None:
+        return next(filter(None, (self.refusal(ref, live.get(ref)) for ref in expected if ref.kind is ROUTE)), None)
 
-    def _refusal(self, ref: Ref, route: Json | None) -> Failure | None:
+    def refusal(self, ref: Ref, route: Json | None) -> Failure | None:
         if route is None:
             return failure(Code.ROUTE_PENDING, f"{ref} was deleted")
         gateway = self._gateway
@@ -97,6 +108,10 @@ class RouteTraffic(Traffic):
         if "Accepted" in true:
             return None
         return failure(Code.ROUTE_PENDING, f"gateway {gateway.key} has not accepted {ref}")
+
+
+def _prefix(path: str) -> Json:
+    return {"path": {"type": "PathPrefix", "value": path}}
 
 
 def _add_grant(build: Builder, route_namespace: str, revision: str) -> None:

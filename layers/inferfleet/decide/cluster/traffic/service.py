@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from inferfleet.decide.cluster.objects.builder import Builder
+from inferfleet.decide.cluster.router.status import RouterReport
 from inferfleet.model.api.settings import Timings
 from inferfleet.model.base import Json
 from inferfleet.model.failure import Failure
@@ -38,8 +39,11 @@ class Traffic:
         """Which of the workloads that are about to get their first pods must wait, and why."""
         return {}
 
-    def failure(self, expected: list[Ref], live: Objects) -> Failure | None:
-        """Why the weights are not in force. `expected` are the endpoint's objects that should exist by now."""
+    def failure(self, expected: list[Ref], live: Objects, routers: RouterReport | None) -> Failure | None:
+        """Why the weights are not in force. `expected` are the endpoint's objects that should exist by now.
+
+        `routers` is None if they were not asked, since they have been seen with this very assignment.
+        """
         return None
 
     def drain_seconds(self, timings: Timings) -> float:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from inferfleet.decide.control import discovery
 from inferfleet.decide.control.accept.catalog import Catalog
 from inferfleet.decide.control.accept.pins import pins_for, take_answer
-from inferfleet.decide.control.claims import check_path, gateway_for
+from inferfleet.decide.control.claims import check_model_name, check_path, gateway_for
 from inferfleet.decide.control.signals import Pruned, Removed
 from inferfleet.decide.control.snapshot import RawItem, Snapshot
 from inferfleet.decide.render.admission import admit
@@ -133,7 +133,10 @@ def _intent_of(snapshot: Snapshot, record: Endpoint, item: Item, catalog: Catalo
     for cluster in (snapshot.settings.cluster_in[region] for region in item.target_regions):
         found = discovery.found_in(snapshot, cluster)
         gateway_for(snapshot, cluster, discovery.promoted_of(found).gateway if found else None)
-    spec = item.spec
+    spec, router = item.spec, snapshot.settings.router.enabled
+    model_name = spec.model_name or item.endpoint_name
+    if router:
+        check_model_name(snapshot, model_name)
     specs = [spec, *([spec.as_canary()] if spec.canary else [])]
     pins = pins_for(catalog, specs)
     if any(pin and not (pin.identity or pin.failure) for pin in pins) and not snapshot.previewing:
@@ -150,7 +153,7 @@ def _intent_of(snapshot: Snapshot, record: Endpoint, item: Item, catalog: Catalo
         canary=canary,
         replicas=spec.replicas,
         regional_replicas={r: one.replicas for r, one in spec.region_overrides.items() if one.replicas is not None},
-        autoscaling=spec.scaling,
+        autoscaling=spec.scaling and spec.scaling.for_engine(spec.preset, router=router),
         on_demand_base=spec.on_demand_base,
         regions=item.target_regions,
         placement=item.placement,
@@ -160,8 +163,16 @@ def _intent_of(snapshot: Snapshot, record: Endpoint, item: Item, catalog: Catalo
         max_restarts=spec.max_constructor_retry_count,
         policy=item.rollout.model_copy(update={"command": None}),
         drift=spec.drift,
+        routing=spec.routing,
+        logging=spec.logging,
+        model_names={revision: model_name} | _names_in_use(record, revision) if router else {},
         rest=merge(rest, {"spec": {"replicas": "auto"} if spec.replicas is None else {}}),
     )
+
+
+def _names_in_use(record: Endpoint, newest: str) -> dict[str, str]:
+    earlier = record.accepted.intent.model_names if record.accepted.intent else {}
+    return {revision: name for revision, name in earlier.items() if revision in record.serving_revisions - {newest}}
 
 
 def _tombstone(snapshot: Snapshot, record: Endpoint) -> Tombstone | None:

@@ -6,6 +6,7 @@ from inferfleet.decide.control.rollout.shares import EPSILON
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.state.assignment import Assignment
 from inferfleet.model.state.observation import Found
+from inferfleet.model.state.router import RouterAssignment
 
 # A cluster that is down has its objects at one of the first generations that it has not confirmed, and will go on to
 # one of the last. So this many are kept from each end.
@@ -28,7 +29,12 @@ def adopted(assignment: Assignment, found: list[Found]) -> Assignment:
         )
         for revision, one in newest.items()
     ]
-    return assignment.but(revisions=revisions, promoted=promoted, issued=sorted({one.generation for one in found}))
+    return assignment.but(
+        revisions=revisions,
+        promoted=promoted,
+        issued=sorted({one.generation for one in found}),
+        router=RouterAssignment() if promoted_of(found).routed else None,
+    )
 
 
 def needs_new_generation(snapshot: Snapshot, assignment: Assignment, observed: ObservedState) -> bool:
@@ -48,6 +54,8 @@ def issued(snapshot: Snapshot, assignment: Assignment, before: Assignment, obser
     known = [*([assignment.generation] if observed.current else assignment.issued), generation]
     weights = {one.revision: one.weight for one in before.revisions}
     shifted = any(one.weight != weights.get(one.revision, 0) for one in assignment.revisions)
+    handover = assignment.router and assignment.router.handover
+    shifted |= bool(handover) and handover != (before.router and before.router.handover)
     return assignment.but(
         generation=generation,
         issued=known if len(known) <= 2 * ISSUED_KEPT else known[:ISSUED_KEPT] + known[-ISSUED_KEPT:],

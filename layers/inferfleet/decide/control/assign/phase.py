@@ -7,6 +7,7 @@ from inferfleet.decide.control import discovery
 from inferfleet.decide.control.assign import generations
 from inferfleet.decide.control.assign.analysis import analysis_run
 from inferfleet.decide.control.assign.checks import check_run
+from inferfleet.decide.control.assign.router import with_router
 from inferfleet.decide.control.assign.shift import Draft, shift
 from inferfleet.decide.control.assign.shortage import with_shortage
 from inferfleet.decide.control.assign.work import Renderer
@@ -97,6 +98,7 @@ def _next(
         deployment = deployment.but(scaled_to_zero=not target.replicas and (still_stopped or not record.running))
         deployment = with_shortage(deployment, target, observed, record.releases.active)
     assignment = _shifted(record, cluster, deployment, target, observed, renderer)
+    assignment = with_router(record, cluster, deployment.assignment, assignment, observed)
     catching_up = deployment.unsent and not snapshot.clusters[cluster].older
     if (
         before is None
@@ -226,7 +228,7 @@ def _autoscale(record: Endpoint, cluster: str, deployment: ClusterDeployment) ->
 def _layout(assignment: Assignment) -> object:
     """What a user would call a change, as opposed to our own bookkeeping."""
     revisions = [(one.revision, one.replicas, one.weight, one.removing, one.config) for one in assignment.revisions]
-    return revisions, assignment.path, assignment.labels, assignment.gateway
+    return revisions, assignment.path, assignment.labels, assignment.gateway, assignment.router
 
 
 def _is_settled(target: Target, assignment: Assignment, observed: ObservedState, *, arrived: bool) -> bool:
@@ -234,6 +236,7 @@ def _is_settled(target: Target, assignment: Assignment, observed: ObservedState,
     statuses = (observed.of(one.revision) for one in assignment.revisions)
     return (
         (target.canary is None or target.held)
+        and not (assignment.router and assignment.router.handover)
         and len(assignment.revisions) == (2 if target.canary and target.replicas else 1)
         and (arrived if target.replicas else observed.current)
         and all(status.ready == status.pods == status.replicas for status in statuses)

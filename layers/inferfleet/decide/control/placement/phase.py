@@ -57,10 +57,11 @@ def _chosen_on_item(snapshot: Snapshot) -> list[str]:
 def _allocate(snapshot: Snapshot, record: Endpoint, intent: Intent, cluster: str) -> Allocation:
     condition, earlier = snapshot.clusters[cluster], record.allocations.clusters.get(cluster)
     found = discovery.to_adopt(snapshot, record, cluster)
-    gateway = earlier.gateway if earlier else None
+    gateway, routed = (earlier.gateway, earlier.routed) if earlier else (None, False)
     # A gateway can be lost to a change of the settings. If no other has room, the item is refused for that.
     with contextlib.suppress(FailureError):
         gateway = gateway_for(snapshot, cluster, discovery.promoted_of(found).gateway if found else None)
+        routed = snapshot.settings.router.enabled
     scaled, epoch = count_of(snapshot, record, intent, cluster, found)
     unreachable = intent.placement is not None and condition.is_silent(snapshot.now)
     replicas = intent.replicas_in(condition.region, scaled) if record.accepted.desired == "serve" else 0
@@ -68,6 +69,7 @@ def _allocate(snapshot: Snapshot, record: Endpoint, intent: Intent, cluster: str
     return allocation.but(
         replicas=replicas,
         gateway=gateway,
+        routed=routed,
         scaled=scaled,
         epoch=epoch,
         unreachable_since=(allocation.unreachable_since or snapshot.now) if unreachable else None,

@@ -8,8 +8,10 @@ from inferfleet.decide.control.rollout.checks import status_of
 from inferfleet.decide.control.rollout.gate import verdict_of
 from inferfleet.decide.control.rollout.targets import Target
 from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.status import CanaryStatus, CheckStatus, RegionStatus
 from inferfleet.model.failure import clip
+from inferfleet.model.names import ROUTER
 from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import Observation
@@ -32,7 +34,7 @@ def region_status(
         replicas_desired=target.replicas if target else 0,
         last_sync=earlier.last_sync if earlier else "",
         error=condition.cause.message if condition.cause else None,
-        endpoint_url=_url(record.name, deployment),
+        endpoint_url=_url(snapshot.settings, deployment),
         revision=assignment.promoted,
         canary=_canary(deployment, observed),
         checks=_checks(record, deployment, observed),
@@ -46,13 +48,15 @@ def region_status(
     return earlier if earlier and status == earlier else status.model_copy(update={"last_sync": snapshot.timestamp})
 
 
-def _url(name: str, deployment: ClusterDeployment) -> str | None:
+def _url(settings: Settings, deployment: ClusterDeployment) -> str | None:
     assignment = deployment.assignment
     if assignment.promoted is None:
         return None
     if assignment.gateway and assignment.gateway.url:
         return assignment.gateway.url.rstrip("/") + assignment.path
-    return f"http://{name}.{deployment.namespace}.svc.cluster.local"
+    if assignment.through_router:
+        return f"http://{ROUTER}.{settings.router_namespace}.svc.cluster.local{assignment.path}"
+    return f"http://{assignment.endpoint}.{deployment.namespace}.svc.cluster.local"
 
 
 def _canary(deployment: ClusterDeployment, observed: ObservedState) -> CanaryStatus | None:
@@ -62,7 +66,7 @@ def _canary(deployment: ClusterDeployment, observed: ObservedState) -> CanarySta
         return None
     canary, verdict = others[-1], verdict_of(deployment, observed)
     ready = observed.of(canary.revision).ready
-    weight = canary.weight if assignment.gateway else 100 * ready / observed.ready if ready else 0
+    weight = canary.weight if assignment.splits_by_weight else 100 * ready / observed.ready if ready else 0
     analysis = verdict.outcome if verdict else None
     return CanaryStatus(revision=canary.revision, weight=round(weight), replicas_ready=ready, analysis=analysis)
 

@@ -121,9 +121,14 @@ def _follow(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Releases:
 
 
 def _has_no_baseline(snapshot: Snapshot, cluster: str) -> bool:
-    """Whether nothing serves there and nothing is about to. A pod that is merely loading is a baseline."""
+    """Whether nothing serves there and nothing is about to.
+
+    A pod that is merely loading is a baseline, and so is a revision that sleeps: the wave wakes it.
+    """
     deployment = snapshot.record.deployments.get(cluster)
     if deployment is None or any(one.aborted for one in deployment.assignment.revisions):
+        return False
+    if deployment.autoscale and not deployment.autoscale.count:
         return False
     observed = snapshot.observed(cluster, deployment)
     problems = [observed.of(one.revision).problem for one in deployment.assignment.revisions if one.replicas]

@@ -28,8 +28,8 @@ def shares(target: Target, deployment: ClusterDeployment, observed: ObservedStat
     if target.canary is None or not total:
         return {target.stable: Share(total, 100)}
     canary = target.canary_replicas or max(replicas_for(weight, total), 1)
-    # Without a gateway every ready pod gets requests, so a weight of 0 needs there to be none.
-    if not weight and not assignment.gateway:
+    # Where every ready pod gets requests, a weight of 0 needs there to be none.
+    if not weight and not assignment.splits_by_weight:
         canary = 0
     # Until its checks have passed it carries nothing, so stable has to grow with the load, and gets the room for that.
     warm = assignment.revision(target.canary)

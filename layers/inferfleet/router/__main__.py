@@ -1,0 +1,3 @@
+from inferfleet.router.main import main
+
+main()
