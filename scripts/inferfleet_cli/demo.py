@@ -11,10 +11,10 @@ from pathlib import Path
 
 import click
 
-from inferfleet.client import Client, inference
+from inferfleet.client import Client, inference, keys
 from inferfleet.model.api.events import EventType
 from inferfleet.model.base import Json
-from inferfleet.model.kinds import DEPLOYMENT
+from inferfleet.model.kinds import DEPLOYMENT, POD
 from inferfleet.model.state.events import Event
 from inferfleet_cli import show
 from inferfleet_cli.outcome import await_endpoint
@@ -46,16 +46,15 @@ def _write(client: Client, expected: str, regions: Sequence[str] = REGIONS, **sp
 
 def _call(remote: Remote) -> None:
     for region in REGIONS:
-        response = remote.complete(region, PATH)
+        response = remote.complete(region, "", {"model": NAME})
         if response.status != 200:
             raise click.ClickException(f"{region} answered {response.status}")
-        click.echo(f"{region}: 200 from {response.headers['x-sim-image']}: {response.json()['choices'][0]['text']!r}")
+        image, where = response.headers["x-sim-image"], response.headers["x-inferfleet-region"]
+        click.echo(f"At {region}: 200 from {image} in {where}: {response.json()['choices'][0]['text']!r}")
 
 
 def _tally(counts: Counter[Answer]) -> None:
-    failed = failures(counts)
-    where = f", all in {', '.join(sorted({region for region, _, _ in failed}))}" if failed else ""
-    click.echo(f"Of {counts.total()} requests meanwhile, {sum(failed.values())} failed{where}.")
+    click.echo(f"Of {counts.total()} requests meanwhile, {sum(failures(counts).values())} failed.")
 
 
 def _reached(counts: Counter[Answer], image: str) -> None:
@@ -79,9 +78,20 @@ def _meddle(client: Client, remote: Remote) -> None:
     click.echo(f"Back at 2 replicas, {time.monotonic() - started:.1f} s after the edit.")
 
 
+def _crash(remote: Remote, region: str) -> None:
+    admin = remote.clusters[region]
+    for pod in admin.list(POD, NAME):
+        admin.patch(
+            POD, pod["metadata"]["name"], {"metadata": {"annotations": {"sandbox.inferfleet.io/SIM_CRASH": "1"}}}
+        )
+    until(lambda: remote.complete(region, PATH).headers["x-inferfleet-region"] != region)
+
+
 def _story(client: Client, remote: Remote) -> None:
     _chapter("One item deploys a model to three regions")
     _write(client, "HEALTHY", image=f"{IMAGE}.0")
+    _chapter("Callers name the model and give a key, at any region's /v1")
+    click.echo(f"Without a key: {remote.complete(REGIONS[0], PATH, headers={}).json()['error']['message']}")
     _call(remote)
     _chapter("A good update goes out in waves, behind a canary, under load")
     with load(remote, PATH, REGIONS) as counts:
@@ -91,13 +101,18 @@ def _story(client: Client, remote: Remote) -> None:
     with load(remote, PATH, REGIONS) as counts:
         _write(client, "DEPLOY_FAILED", image=f"{IMAGE}.2", env={"SIM_GARBAGE": 1})
     _reached(counts, f"{IMAGE}.2")
-    _chapter("An update that fails only some requests is caught by its canary and rolled back")
+    _chapter("An update that fails only some requests is caught by its canary, while the router retries them")
     with load(remote, PATH, REGIONS) as counts:
         _write(client, "DEPLOY_FAILED", image=f"{IMAGE}.3", env={"SIM_ERROR_RATE": 0.2})
     _tally(counts)
     _call(remote)
     _chapter("Someone edits a cluster by hand")
     _meddle(client, remote)
+    _chapter("Every pod of one region dies")
+    with load(remote, PATH, REGIONS) as counts:
+        _crash(remote, REGIONS[2])
+    _tally(counts)
+    _call(remote)
 
 
 def _story_on_vllm(client: Client, remote: Remote) -> None:
@@ -109,7 +124,8 @@ def _story_on_vllm(client: Client, remote: Remote) -> None:
     _chapter("One item deploys a real model on real vLLM")
     write("HEALTHY", 0)
     question = "Why is the sky blue?"
-    answer = inference.ask(inference.endpoint_url(client, NAME), inference.completion(question, model=NAME))
+    url, headers = remote.gateway_url(REGIONS[0]), {"Authorization": f"Bearer {remote.key}"}
+    answer = inference.ask(url, inference.completion(question, model=NAME), headers=headers)
     click.echo(f"{question} {''.join(answer.text())}")
     _chapter("An update that loads one tensor as zeros is rolled back before any request reaches it")
     with load(remote, PATH, REGIONS[:1], per_second=0.5) as counts:
@@ -125,11 +141,12 @@ def run(engine: control.Engine) -> None:
     _chapter("Starting a Kubernetes control plane for each region, and an AWS emulator with the real stacks on it")
     failed = False
     try:
-        control.up(directory, regions, progress=click.echo, engine=engine)
+        control.up(directory, regions, overrides={"router": True}, progress=click.echo, engine=engine)
         env = (remote := Remote(directory)).environment()
         os.environ.clear()
         os.environ.update(env)
-        story(Client(author="demo"), remote)
+        remote.key = keys.create(client := Client(author="demo"), "demo").key
+        story(client, remote)
     except Exception:
         failed = True
         raise

@@ -1,5 +1,6 @@
 """The reference pages."""
 
+import re
 from collections.abc import Iterator
 
 import click
@@ -82,6 +83,10 @@ def _engines() -> str:
     return f"## Engine presets\n\n{ENGINES_NOTE}\n\n{table(head, rows)}"
 
 
+# Nearly every command has these options, so the page describes them once.
+_CONNECTING = re.compile(r"env var: INFERFLEET_(REGION|INSTALLATION|TABLE|STATE_TABLE)")
+
+
 def _commands(group: click.Group, path: str) -> Iterator[str]:
     for name, command in group.commands.items():
         if isinstance(command, click.Group):
@@ -90,7 +95,7 @@ def _commands(group: click.Group, path: str) -> Iterator[str]:
         context = click.Context(command, info_name=name)
         usage = " ".join([path, name, *command.collect_usage_pieces(context)[1:]])
         records = [parameter.get_help_record(context) for parameter in command.params]
-        rows = [(f"`{flags}`", text) for flags, text in filter(None, records) if "env var: INFERFLEET_" not in text]
+        rows = [(f"`{flags}`", text) for flags, text in filter(None, records) if not _CONNECTING.search(text)]
         yield "\n\n".join(
             [
                 f"## `{usage}`",

@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -22,7 +23,7 @@ def left_running(folder):
 @pytest.mark.parametrize(
     ("engine", "lines"),
     [
-        ("stand-in", ["0 failed.", ", 0 reached it.", "failed, all in us-east-1.", "Back at 2 replicas"]),
+        ("stand-in", ["Send an API key", ", 0 failed.", ", 0 reached it.", "Back at 2 replicas"]),
         ("vllm", ["check probabilities failed", ", 0 reached it."]),
     ],
 )
@@ -32,6 +33,7 @@ def test_the_demo_tells_the_whole_story(tmp_path, monkeypatch, engine, lines):
     assert done.returncode == 0, done.stdout + done.stderr
     for line in ("was rolled back", *lines):
         assert line in done.stdout
+    assert not re.search(r", [1-9]\d* failed\.", done.stdout)
     assert (left_running(tmp_path), list(tmp_path.glob("inferfleet-*"))) == ([], [])
 
 

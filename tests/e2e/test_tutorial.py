@@ -23,6 +23,6 @@ def test_the_tutorial_runs_as_typed(tmp_path):
     finally:
         control.down(tmp_path / "fleet")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(words in done.stdout for words in ("the model answers", "answers are nonsense", "Drift Found")), (
-        done.stdout
-    )
+    assert all(
+        words in done.stdout for words in ("the model answers", "chat says: ", "answers are nonsense", "Drift Found")
+    ), done.stdout
