@@ -57,7 +57,7 @@ async def _costs() -> None:
     async with (
         running(DIRECT, routers=0, engines=4) as direct,
         running(OURS, routers=2, engines=4) as ours,
-        running(SMG, routers=1, engines=4) as smg,
+        running(SMG, routers=2, engines=4) as smg,
         running(LITELLM, routers=1, engines=4) as litellm,
     ):
         systems, found = (

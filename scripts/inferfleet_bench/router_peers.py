@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,11 +17,13 @@ import aiohttp
 import psutil
 from uv import find_uv_bin
 
+from inferfleet.router import shipping
 from inferfleet.router.table import Policy
 from inferfleet_bench import router_rig
 from inferfleet_bench.router_engine import MODEL
 from inferfleet_sandbox import programs
 from inferfleet_sandbox.aws.environment import client_env, without_profiles
+from inferfleet_stacks.bundle import pins
 
 PEERS = ("litellm[proxy]==1.108.*", "smg==1.13.*")
 CHAT, LOOPBACK = "/v1/chat/completions", "127.0.0.1"
@@ -31,15 +33,26 @@ _POLICIES: dict[str, Policy] = {OURS: "predicted_wait", ROUND_ROBIN: "round_robi
 _OFFLINE = client_env(9, "us-east-1") | without_profiles() | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 
 
-@cache
-def _peers() -> Path:
+def _environment(names: str, python: Path, packages: Sequence[str]) -> Path:
     def install(prefix: Path) -> None:
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
+        subprocess.run([python, "-m", "venv", "--without-pip", prefix], check=True)
         subprocess.run(
-            [find_uv_bin(), "pip", "install", "--quiet", "--python", prefix / "bin/python", *PEERS], check=True
+            [find_uv_bin(), "pip", "install", "--quiet", "--python", prefix / "bin/python", *packages], check=True
         )
 
-    return programs.installed((*PEERS, sys.version), "LiteLLM and smg", install, print) / "bin"
+    return programs.installed((*packages, str(python)), names, install, print) / "bin"
+
+
+@cache
+def _peers() -> Path:
+    return _environment("LiteLLM and smg", programs.python(shipping.PYTHON, print), PEERS)
+
+
+@cache
+def _pod_python() -> Path:
+    """The Python and the libraries that a router pod has. Its image brings botocore."""
+    libraries = pins((*shipping.LIBRARIES, "botocore"))
+    return _environment("the router's libraries", programs.python(shipping.PYTHON, print), libraries) / "python"
 
 
 @dataclass
@@ -72,7 +85,9 @@ def _start(stack: AsyncExitStack, argv: list[str | Path], **env: str) -> psutil.
 def _start_ours(stack: AsyncExitStack, system: System) -> None:
     place = system.cluster.put_router()
     config = router_rig.config(queue_url=f"{_OFFLINE['AWS_ENDPOINT_URL']}/queue")
-    system.processes.append(_start(stack, [*system.cluster.command(config, place)]))
+    sources = os.pathsep.join(map(str, (Path(shipping.__file__).parents[2], Path(__file__).parents[1])))
+    argv: list[str | Path] = [_pod_python(), *system.cluster.arguments(config, place)]
+    system.processes.append(_start(stack, argv, PYTHONPATH=sources))
     system.urls.append(f"http://{place.host}:{place.port}")
 
 

@@ -108,8 +108,9 @@ class Cluster:
         self._put(f"{ROUTER_NAMESPACE}/pods", host, {"status": {"podIP": host}})
         return main.Place(host, host, self.router_port, self.admin_port)
 
-    def command(self, settings: table.Config, place: main.Place) -> list[str]:
-        return [sys.executable, "-m", __name__, self.api_url, table.dumps(settings), *map(str, place)]
+    def arguments(self, settings: table.Config, place: main.Place) -> list[str]:
+        """What makes a Python interpreter one router pod."""
+        return ["-m", __name__, self.api_url, table.dumps(settings), *map(str, place)]
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         collection, query = request.path.removeprefix("/api/v1/namespaces/"), request.query

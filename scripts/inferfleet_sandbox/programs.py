@@ -32,6 +32,11 @@ def traefik(progress: Callable[[str], None] = lambda _: None) -> Path:
     return _from_conda(TRAEFIK, progress) / "traefik"
 
 
+def python(version: str, progress: Callable[[str], None] = lambda _: None) -> Path:
+    """An interpreter of this version, to run a program as its pod's image would."""
+    return _from_conda((f"python {version}.*",), progress) / "python"
+
+
 def installed(
     specs: tuple[str, ...], names: str, install: Callable[[Path], None], progress: Callable[[str], None]
 ) -> Path:

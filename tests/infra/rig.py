@@ -24,6 +24,7 @@ HOME, AWAY = "111122223333", "444455556666"
 KEY = f"arn:aws:kms:us-east-1:{HOME}:key/1234abcd-12ab-34cd-56ef-1234567890ab"
 AWAY_ID = "the-longest-id-of-twenty"
 WORKSPACE = "ws-12345678-abcd-1234-abcd-123456789012"
+GATEWAY = {"name": "inference", "namespace": "gateway"}
 
 
 def _existing(name: str) -> Json:
@@ -50,6 +51,8 @@ VARIANTS: dict[str, Json] = {
         ],
         "weights": {"allowed_buckets": ["models"], "kms_key_arns": [KEY]},
         "timings": {"sweep_seconds": 600},
+        "router": {"image": "example.com/router:1"},
+        "domain": "api.example.com",
         "clusters": {
             "eu-west-1": {
                 "name": "private",
@@ -57,8 +60,14 @@ VARIANTS: dict[str, Json] = {
                 "access_entry": False,
                 "endpoint": "https://cluster.example.com",
                 "certificate_authority": "Y2E=",
+                "gateways": [GATEWAY | {"url": "https://eu.example.com"}],
             },
-            AWAY_ID: {"name": "theirs", "region": "ap-northeast-1", "account": AWAY},
+            AWAY_ID: {
+                "name": "theirs",
+                "region": "ap-northeast-1",
+                "account": AWAY,
+                "gateways": [GATEWAY | {"url": "http://ap.example.com:8080/"}],
+            },
         },
     },
 }

@@ -50,7 +50,7 @@ def assert_only_own_records(statements: list[Json], table: str, region: str) -> 
                 statement["Condition"]["ForAllValues:StringEquals"]["dynamodb:LeadingKeys"]
             )
     assert keys == {
-        **dict.fromkeys(("GetItem", "BatchGetItem", "Query"), own | {f"assignment#{region}"}),
+        **dict.fromkeys(("GetItem", "BatchGetItem", "Query"), own | {f"assignment#{region}", "router#"}),
         **dict.fromkeys(("PutItem", "UpdateItem", "DeleteItem"), own),
     }
 
@@ -352,3 +352,28 @@ def test_weights_are_reached_across_accounts_and_through_their_key(apps: Apps) -
     (policy,) = cluster.all("S3::BucketPolicy")
     granted = [each for each in policy["PolicyDocument"]["Statement"] if each["Effect"] == "Allow"]
     assert [f":{HOME}:root" in json.dumps(each["Principal"]) for each in granted] == [True, True]
+
+
+def test_the_domain_leads_to_the_nearest_region_whose_router_answers(apps: Apps) -> None:
+    control, found = apps["options"].control, {}
+    for record in control.all("Route53::RecordSet"):
+        assert (record["Name"], record["HostedZoneName"]) == ("api.example.com.", "example.com.")
+        check = control.follow(record["HealthCheckId"])["HealthCheckConfig"]
+        assert ([check["FullyQualifiedDomainName"]], check["ResourcePath"]) == (
+            record["ResourceRecords"],
+            "/.inferfleet/health",
+        )
+        found[record["Region"]] = (check["Type"], check["FullyQualifiedDomainName"], check["Port"])
+    assert found == {"eu-west-1": ("HTTPS", "eu.example.com", 443), "ap-northeast-1": ("HTTP", "ap.example.com", 8080)}
+    assert apps["sample"].control.all("Route53::RecordSet") == []
+
+
+def test_the_routers_pods_can_only_send_to_their_queue(apps: Apps) -> None:
+    stack = apps["sample"].stacks["inferfleet-main-cluster-eu-west-1"]
+    (identity,) = (one for one in stack.all("EKS::PodIdentityAssociation") if one["ServiceAccount"] == "router")
+    role = stack.follow(identity["RoleArn"])
+    (statement,) = (
+        one for arn in role["ManagedPolicyArns"] for one in stack.follow(arn)["PolicyDocument"]["Statement"]
+    )
+    assert (identity["Namespace"], statement["Action"]) == ("inferfleet-main", "sqs:SendMessage")
+    assert stack.follow(statement["Resource"])["FifoQueue"]

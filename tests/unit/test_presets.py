@@ -74,6 +74,7 @@ def test_a_ray_pod_is_ready_only_once_its_applications_run(states, ready, tmp_pa
             subprocess.run([sys.executable, *script, str(port)], env={"HOME": str(tmp_path)}).returncode == 0
         ) == ready
     assert container["startupProbe"]["exec"] == container["readinessProbe"]["exec"]
+    assert container["livenessProbe"]["httpGet"]["path"] == "/-/healthz"
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,8 @@ def test_a_slow_canary_is_rolled_back(fleet):
         endpoint.write(
             {"env": {"SIM_TOKEN_MS": 200}}, rollout=UNCHECKED | {"steps": [{"weight": 50, "hold_seconds": 120}]}
         )
-        assert "per output token" in endpoint.reaches("DEPLOY_FAILED", timeout=90)["status"]["failure"]["message"]
+        status = endpoint.reaches("DEPLOY_FAILED", timeout=90)["status"]
+    assert (status["trigger"], "per output token" in status["failure"]["message"]) == ("ANALYSIS_FAILED", True)
 
 
 def test_a_revision_that_does_not_start_never_gets_traffic(fleet):

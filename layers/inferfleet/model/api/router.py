@@ -35,13 +35,9 @@ class Router(Written):
 
 def as_router(value: Any) -> Any:
     """`true` and `false` stand for the map with only `enabled`, and so does an empty map for `true`."""
-    return (
-        {"enabled": value}
-        if isinstance(value, bool | str) and value != ""
-        else {"enabled": True}
-        if value == {}
-        else value
-    )
+    if isinstance(value, bool | str) and value != "":
+        return {"enabled": value}
+    return {"enabled": True} if value == {} else value
 
 
 def _host_name(value: Any) -> Any:

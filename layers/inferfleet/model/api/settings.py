@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from inferfleet.model.api.router import Router, WrittenDomain, as_router
 from inferfleet.model.api.weights import is_s3
@@ -251,15 +251,12 @@ class Settings(Written):
     endpoint_metrics: bool = Field(False, description="Also publish `State` per endpoint, at $0.30 a month each.")
     timings: Timings = Field(Timings(), description="Sweep, hold and drain times.")
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _router_as_map(cls, written: Any) -> Any:
+    def _router_as_map(cls, written: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         """This comes before blank fields are dropped, which would turn `router: {}` off."""
-        return (
-            written | {"router": as_router(written["router"])}
-            if isinstance(written, dict) and "router" in written
-            else written
-        )
+        given = isinstance(written, dict) and "router" in written
+        return handler(written | {"router": as_router(written["router"])} if given else written)
 
     @model_validator(mode="after")
     def _router_can_work(self) -> Self:
