@@ -24,7 +24,7 @@ HOME, AWAY = "111122223333", "444455556666"
 KEY = f"arn:aws:kms:us-east-1:{HOME}:key/1234abcd-12ab-34cd-56ef-1234567890ab"
 AWAY_ID = "the-longest-id-of-twenty"
 WORKSPACE = "ws-12345678-abcd-1234-abcd-123456789012"
-GATEWAY = {"name": "inference", "namespace": "gateway"}
+GATEWAY = {"name": "inference", "namespace": "gateway", "controller": "alb"}
 
 
 def _existing(name: str) -> Json:
