@@ -82,6 +82,23 @@ for _action, _text in _ORDERS.items():
     _add_order(_action, _text)
 
 
+@rollout.command()
+@click.argument("name")
+@click.option("--in", "where", metavar="REGION", required=True, help="The region whose cluster is unreachable.")
+@options.output
+@options.connected
+def skip(connect: Connect, name: str, where: str, output: str) -> None:
+    """Go on without a region that is down. It catches up when it is back."""
+    from inferfleet.client import InferfleetError
+    from inferfleet.client.rollouts import command
+    from inferfleet_cli import show
+
+    answer = command(connect(), name, "skip", where)
+    if not answer["accepted"]:
+        raise InferfleetError(answer["message"])
+    show.emit(output, answer, lambda: f"{name}: {show.safe(answer['message'])}")
+
+
 @click.command()
 @click.argument("name")
 @options.output

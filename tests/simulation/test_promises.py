@@ -170,6 +170,22 @@ class Fleet(RuleBasedStateMachine):
                 endpoint.command("approve")
         self._pause(pause)
 
+    def _blocked_by_darkness(self):
+        return [
+            (one, region)
+            for one in self._commandable()
+            for region, cluster in self.world.clusters.items()
+            if one.phase in ACTIVE_PHASES and not cluster.up and region in one.regions
+        ]
+
+    @precondition(lambda self: self._blocked_by_darkness())
+    @rule(pause=pauses)
+    def skip(self, pause):
+        endpoint, region = self._blocked_by_darkness()[0]
+        endpoint.command("skip", region=region)
+        self._pause(pause)
+        event(f"skip: {(endpoint.status.get('command') or {}).get('accepted')}")
+
     @rule(fault=st.sampled_from(list(CLUSTER_FAULTS)), number=numbers, pause=pauses)
     def disturb_a_cluster(self, fault, number, pause):
         self.audit.expect_changes()

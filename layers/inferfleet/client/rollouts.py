@@ -2,10 +2,12 @@
 
 import uuid
 
+from pydantic import ValidationError
+
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
-from inferfleet.model.api.rollout import CommandAction
-from inferfleet.model.base import Json
+from inferfleet.model.api.rollout import Command, CommandAction
+from inferfleet.model.base import Json, problems
 from inferfleet.model.state import keys
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.rollout import Entry
@@ -26,12 +28,20 @@ def _give(item: Json, order: Json) -> None:
     item["rollout"] = (policy if isinstance(policy, dict) else {}) | {"command": order}
 
 
-def command(client: Client, name: str, action: CommandAction) -> Json:
-    """Sends a command to the rollout as it stands now, and returns the answer: `{id, accepted, message}`."""
+def command(client: Client, name: str, action: CommandAction, region: str | None = None) -> Json:
+    """Sends a command to the rollout as it stands now, and returns the answer: `{id, accepted, message}`.
+
+    `region` is for `skip`.
+    """
     rollout = rollout_of(client.get(name))
     order = {"id": str(uuid.uuid4()), "action": action, "revision": rollout["revision"]}
     if action == "approve":
         order["step"] = rollout["step"]
+    order |= {"region": region.strip().lower()} if region else {}
+    try:
+        Command.model_validate(order)
+    except ValidationError as invalid:
+        raise InferfleetError("; ".join(problems(invalid))) from None
     client.edit(name, lambda item: _give(item, order))
     for item in client.watch(name, ANSWER_SECONDS):
         status = (item or {}).get("status") or {}

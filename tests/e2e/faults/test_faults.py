@@ -42,6 +42,9 @@ def test_a_region_that_is_down_holds_up_no_other_and_catches_up_alone(fleet):
     with fleet.fault(EU):
         assert EU in endpoint.write({"image": V2}).reaches_phase("paused")["status"]["rollout"]["message"]
         assert (endpoint.answers_with(US), endpoint.answers_with(EU)) == (V2, V1)
+        assert "not known to be" in fleet.cli("rollout", "skip", endpoint.name, "--in", US, code=1).stderr
+        assert f"going on without {EU}" in fleet.cli("rollout", "skip", endpoint.name, "--in", EU).stdout
+        endpoint.until(lambda status, _: status["revision"] == status["rollout"]["revision"])
     endpoint.reaches("HEALTHY")
     assert endpoint.images(EU) == [V2]
     with fleet.fault(EU):

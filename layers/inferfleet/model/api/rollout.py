@@ -9,7 +9,7 @@ from inferfleet.model.api.analysis import Analysis
 from inferfleet.model.api.checks import BuiltinChecks, Checks
 from inferfleet.model.base import AnyCase, Real, Region, SetOrList, Unique, Whole, Word, Written
 
-CommandAction = Literal["approve", "pause", "resume", "promote", "abort", "retry", "rollback"]
+CommandAction = Literal["approve", "pause", "resume", "promote", "skip", "abort", "retry", "rollback"]
 Seconds = Annotated[Real, Field(ge=0, le=30 * 86400)]
 
 
@@ -31,6 +31,7 @@ class Command(Written):
         max_length=64,
         description="For `rollback`: any in the history, or the one before. Only a good one skips the steps.",
     )
+    region: Region | None = Field(None, description="For `skip`: the unreachable region to go on without.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -38,6 +39,8 @@ class Command(Written):
             raise ValueError("approve needs the step that it approves")
         if self.to and self.action != "rollback":
             raise ValueError("only rollback takes `to`")
+        if (self.action == "skip") != bool(self.region):
+            raise ValueError("only skip takes `region`" if self.region else "skip needs the region to go on without")
         return self
 
 

@@ -79,6 +79,8 @@ class Rollout(Stored):
     state: RolloutState = RolloutState.RUNNING
     clusters: dict[str, ClusterProgress] = Field(default_factory=dict)
     """Those whose wave has begun are in the order in which they began."""
+    skipped: list[str] = Field(default_factory=list)
+    """Unreachable clusters that a person told it to go on without. They are not in `clusters` until they are back."""
     steps: list[StepRun] = Field(default_factory=list)
     held: bool = False
     """The revision is to stay as a canary, and not to replace the stable one."""

@@ -80,7 +80,7 @@ def _rollout_status(snapshot: Snapshot, record: Endpoint, rollout: Rollout, wait
     phase: Phase
     weight = 0.0
     if rollout.active:
-        notes = []
+        notes = [f"{snapshot.clusters[cluster].region} is skipped" for cluster in rollout.skipped]
         for cluster in watched(snapshot, record, rollout):
             if cluster.deployment.shortage:
                 notes.append(f"{cluster.deployment.region} has no spare GPU, so one old replica was freed")

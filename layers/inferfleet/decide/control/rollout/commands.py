@@ -4,8 +4,8 @@ from typing import assert_never
 
 from inferfleet.decide.control import discovery
 from inferfleet.decide.control.rollout import history, outcomes
-from inferfleet.decide.control.rollout.gate import gate, watched
-from inferfleet.decide.control.rollout.machine import Approved, Event, Paused, Promoted, Resumed, transition
+from inferfleet.decide.control.rollout.gate import gate, is_unreachable, watched
+from inferfleet.decide.control.rollout.machine import Approved, Event, Paused, Promoted, Resumed, Skipped, transition
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.rollout import Command
 from inferfleet.model.api.status import CommandStatus
@@ -69,6 +69,9 @@ def _run(snapshot: Snapshot, record: Endpoint, intent: Intent, command: Command)
             return releases.but(override=override), f"promoting the held canary; {advice}"
         case "promote":
             return after(Promoted()), "skipping the remaining canary steps and bakes"
+        case "skip":
+            skipped = Skipped(_to_skip(snapshot, record, rollout, command.region))
+            return after(skipped), f"going on without {command.region}, which catches up when it is back"
         case "abort":
             releases = history.note_evidence(releases, rollout.revision, watched(snapshot, record, rollout))
             cause = failure(Code.ABORTED, f"aborted by {record.accepted.author or 'a command'}")
@@ -85,6 +88,18 @@ def _addressed(releases: Releases, command: Command) -> Rollout:
     if command.step not in (None, rollout.step_number):
         raise _RefusedError(f"the rollout is at step {rollout.step_number}, not {command.step}")
     return rollout
+
+
+def _to_skip(snapshot: Snapshot, record: Endpoint, rollout: Rollout, region: str | None) -> str:
+    cluster = next((id for id, one in rollout.clusters.items() if one.region == region), None)
+    if cluster is None:
+        regions = ", ".join(one.region for one in rollout.clusters.values())
+        raise _RefusedError(f"the rollout does not wait for {region}; its regions are {regions}")
+    if not is_unreachable(snapshot, record, cluster):
+        raise _RefusedError(f"the cluster in {region} is not known to be unreachable")
+    if len(rollout.clusters) == 1:
+        raise _RefusedError(f"{region} is the rollout's only region")
+    return cluster
 
 
 def _retry(releases: Releases, command: Command) -> Releases:

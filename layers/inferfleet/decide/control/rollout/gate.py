@@ -9,7 +9,7 @@ from inferfleet.decide.control.rollout.targets import Target, target_of
 from inferfleet.decide.control.rollout.waves import first_wave
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.status import Phase
-from inferfleet.model.failure import Action, Code, Failure, clip, failure
+from inferfleet.model.failure import LONGEST_MESSAGE, Action, Code, Failure, clip, failure
 from inferfleet.model.state.analysis import Verdict
 from inferfleet.model.state.checks import CheckProgress
 from inferfleet.model.state.deployment import ClusterDeployment
@@ -53,6 +53,10 @@ def watched(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> list[Watc
     ]
 
 
+def is_unreachable(snapshot: Snapshot, record: Endpoint, cluster: str) -> bool:
+    return snapshot.observed(cluster, record.deployments.get(cluster)).unreachable is not None
+
+
 def next_wave(record: Endpoint, rollout: Rollout) -> list[str]:
     named = record.accepted.intent.policy.waves if record.accepted.intent else []
     waiting = rollout.clusters_in(ClusterPhase.WAITING)
@@ -88,7 +92,7 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
     clusters, step = watched(snapshot, record, rollout), rollout.step
     if rollout.state is RolloutState.PAUSED:
         return Wait("paused", "paused until `rollout resume`")
-    if blind := next(filter(None, (_blindness(snapshot, rollout, cluster) for cluster in clusters)), None):
+    if blind := next(filter(None, (_blindness(snapshot, record.name, rollout, cluster) for cluster in clusters)), None):
         return Wait("paused", blind)
     if rollout.held and step is None and not rollout.clusters_in(ClusterPhase.WAITING):
         return Wait("holding", "make the canary the spec to promote it, or remove it to roll it back")
@@ -101,11 +105,13 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
     return _outage(snapshot, record, rollout)
 
 
-def _blindness(snapshot: Snapshot, rollout: Rollout, cluster: Watched) -> str | None:
+def _blindness(snapshot: Snapshot, name: str, rollout: Rollout, cluster: Watched) -> str | None:
     """Why the revision cannot be judged in this cluster at present."""
     condition, verdict = snapshot.clusters[cluster.id], cluster.verdict
     if cluster.observed.unreachable:
-        return cluster.observed.unreachable.message
+        skip = f"; `inferfleet rollout skip {name} --in {condition.region}` goes on without it"
+        advice = skip if len(rollout.clusters) > 1 else "; it catches up when it is back"
+        return clip(cluster.observed.unreachable.message, LONGEST_MESSAGE - len(advice)) + advice
     if rollout.clusters[cluster.id].checking and (checks := cluster.checks) and checks.outcome == "blocked":
         advice = "they are tried again, and `rollout promote` goes on without them"
         return f"{condition.region}: the checks cannot run: {clip(checks.message, 370)}; {advice}"
@@ -169,6 +175,7 @@ def _outage(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | No
         id: snapshot.observed(id, deployment)
         for id, allocation in record.allocations.clusters.items()
         if allocation.replicas and (deployment := record.deployments.get(id)) and not deployment.scaled_to_zero
+        if id not in rollout.skipped
     }
     serving, others = [id for id in wave if id in states and states[id].ready], states.keys() - set(wave)
     if not serving or not others or not all(states[id].observation and not states[id].ready for id in others):

@@ -23,6 +23,7 @@ class ClustersChanged:
     adopted: set[str]
     warm: set[str]
     stranded: set[str]
+    skipped: list[str]
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class Promoted:
 
 
 @dataclass(frozen=True)
+class Skipped:
+    cluster: str
+
+
+@dataclass(frozen=True)
 class ExecutionWaits:
     token: str
 
@@ -89,6 +95,7 @@ Event = (
     | Paused
     | Resumed
     | Promoted
+    | Skipped
     | ExecutionWaits
     | ExecutionDied
     | Ended
@@ -100,12 +107,13 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
     if not rollout.active:
         return rollout
     match event:
-        case ClustersChanged(regions, adopted, warm, stranded):
+        case ClustersChanged(regions, adopted, warm, stranded, skipped):
             kept = {id: one for id, one in rollout.clusters.items() if id in regions and id not in adopted}
             progress = kept | {
                 id: ClusterProgress(region=regions[id], warm=id in warm) for id in regions if id not in kept
             }
-            return rollout.but(clusters=progress | {id: progress[id].but(stranded=True) for id in stranded})
+            progress |= {id: progress[id].but(stranded=True) for id in stranded}
+            return rollout.but(clusters=progress, skipped=skipped)
         case ItemRead(policy, canary):
             rollout = rollout.but(canary=canary) if rollout.held else rollout
             return _with_step(rollout, steps.revised(rollout, policy)) if rollout.step else rollout
@@ -128,6 +136,9 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
                 _checked(rollout, rollout.clusters).but(state=RolloutState.RUNNING, skip_steps=True),
             )
             return _begin_step(rollout, steps.bake(rollout, None, step.wave)) if step else rollout
+        case Skipped(cluster):
+            others = {id: one for id, one in rollout.clusters.items() if id != cluster}
+            return rollout.but(clusters=others, skipped=[*rollout.skipped, cluster])
         case ExecutionWaits(token):
             return rollout.but(token=token)
         case ExecutionDied():

@@ -18,7 +18,9 @@ def complete(releases: Releases, rollout: Rollout) -> Releases:
     releases = history.conclude(
         history.conclude(releases, rollout.reverts, "rolled_back"), rollout.revision, "completed"
     )
-    return releases.but(rollout=transition(rollout, Ended(RolloutState.COMPLETED)))
+    # A skipped cluster still has the old revision, which must not keep that the endpoint's stable one.
+    stable = rollout.revision if rollout.skipped else releases.stable
+    return releases.but(stable=stable, rollout=transition(rollout, Ended(RolloutState.COMPLETED)))
 
 
 def fail(releases: Releases, rollout: Rollout, cause: Failure) -> Releases:

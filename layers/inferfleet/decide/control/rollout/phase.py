@@ -7,7 +7,7 @@ rollback depends on no execution.
 from inferfleet.decide.control import discovery
 from inferfleet.decide.control.rollout import baselines, checks, history, outcomes
 from inferfleet.decide.control.rollout.commands import apply_command
-from inferfleet.decide.control.rollout.gate import failure_of, gate, next_wave, watched
+from inferfleet.decide.control.rollout.gate import failure_of, gate, is_unreachable, next_wave, watched
 from inferfleet.decide.control.rollout.machine import (
     ChecksPassed,
     ClustersChanged,
@@ -69,7 +69,10 @@ def _synced(snapshot: Snapshot, record: Endpoint, intent: Intent, rollout: Rollo
     adopted = {id for id in rollout.clusters if discovery.to_adopt(snapshot, record, id)}
     lagging = behind(record, rollout.revision)
     clusters = [id for id in record.rolling_clusters if id in lagging or (id in rollout.clusters and id not in adopted)]
-    stranded = set()
+    skipped = [id for id in rollout.skipped if id in clusters and is_unreachable(snapshot, record, id)]
+    # A revision has to be proven somewhere, so the last clusters cannot stay skipped.
+    skipped = skipped if len(skipped) < len(clusters) else []
+    clusters, stranded = [id for id in clusters if id not in skipped], set()
     for id, deployment, observed in watched(snapshot, record, rollout):
         if id in clusters and id not in adopted and observed.current:
             serving = record.releases.baselines[id].serving
@@ -78,7 +81,7 @@ def _synced(snapshot: Snapshot, record: Endpoint, intent: Intent, rollout: Rollo
                 stranded.add(id)
     warm = found_running(snapshot, record, rollout.revision) if rollout.held else set()
     regions = {id: snapshot.clusters[id].region for id in clusters}
-    rollout = transition(rollout, ClustersChanged(regions, adopted, warm, stranded))
+    rollout = transition(rollout, ClustersChanged(regions, adopted, warm, stranded, skipped))
     # The item that promotes a held canary no longer says what its weight was.
     still_held = intent.canary and intent.canary.revision == rollout.revision
     return transition(rollout, ItemRead(intent.policy, intent.canary if still_held else rollout.canary))
