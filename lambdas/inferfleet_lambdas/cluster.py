@@ -13,6 +13,7 @@ from inferfleet.adapters.store.cluster_state import ClusterState
 from inferfleet.adapters.store.lease import Lease
 from inferfleet.adapters.store.records import Records
 from inferfleet.flows.cluster.context import ClusterContext
+from inferfleet.model.regions import sts_region
 from inferfleet.model.resources import ROUTER_FOLDER
 from inferfleet_lambdas.installation import code_folder, resources, starter
 
@@ -23,7 +24,8 @@ def cluster_context() -> ClusterContext:
     settings = names.settings
     at_home, cluster_id = session, settings.cluster_in[region]
     if settings.account_of(cluster_id) != settings.account:
-        at_home = assuming(session, names.arn("iam", f"role/{names.home_role(cluster_id)}"))
+        role = names.arn("iam", f"role/{names.home_role(cluster_id)}")
+        at_home = assuming(session, role, sts_region(region, settings.home_region))
     records = Records(client(at_home, "dynamodb", settings.home_region), names.state_table)
     start_survey = starter(session, region, "survey")
     return ClusterContext(

@@ -21,8 +21,8 @@ from inferfleet.router import shipping
 from inferfleet.router.table import Policy
 from inferfleet_bench import router_rig
 from inferfleet_bench.router_engine import MODEL
-from inferfleet_sandbox import programs
 from inferfleet_sandbox.aws.environment import client_env, without_profiles
+from inferfleet_stacks import downloads
 from inferfleet_stacks.bundle import pins
 
 PEERS = ("litellm[proxy]==1.108.*", "smg==1.13.*")
@@ -40,19 +40,19 @@ def _environment(names: str, python: Path, packages: Sequence[str]) -> Path:
             [find_uv_bin(), "pip", "install", "--quiet", "--python", prefix / "bin/python", *packages], check=True
         )
 
-    return programs.installed((*packages, str(python)), names, install, print) / "bin"
+    return downloads.installed((*packages, str(python)), names, install, print) / "bin"
 
 
 @cache
 def _peers() -> Path:
-    return _environment("LiteLLM and smg", programs.python(shipping.PYTHON, print), PEERS)
+    return _environment("LiteLLM and smg", downloads.python(shipping.PYTHON, print), PEERS)
 
 
 @cache
 def _pod_python() -> Path:
     """The Python and the libraries that a router pod has. Its image brings botocore."""
     libraries = pins((*shipping.LIBRARIES, "botocore"))
-    return _environment("the router's libraries", programs.python(shipping.PYTHON, print), libraries) / "python"
+    return _environment("the router's libraries", downloads.python(shipping.PYTHON, print), libraries) / "python"
 
 
 @dataclass

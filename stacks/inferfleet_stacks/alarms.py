@@ -8,6 +8,7 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from inferfleet.model.api.settings import Settings
 from inferfleet_stacks.nag import acknowledge
 
 PERIOD = Duration.minutes(5)
@@ -15,33 +16,34 @@ LAG = Duration.minutes(5)
 
 
 class Alarms(Construct):
-    """An alarm can notify only a topic in its own region, so every stack has one."""
+    """An alarm can notify only a topic in its own region, so a stack makes one unless the settings name some there."""
 
-    def __init__(self, scope: Construct, name: str) -> None:
+    def __init__(self, scope: Construct, name: str, settings: Settings) -> None:
         super().__init__(scope, "Alarms")
         self._name = name
-        stack = Stack.of(self)
-        # The topic is not encrypted: CloudWatch cannot use AWS's managed key, and our own costs more than the alarms.
-        self.topic = sns.Topic(self, "Topic", topic_name=f"{name}-alarms", enforce_ssl=True)
-        # Any topic policy replaces the default one, which is what let alarms publish.
-        self.topic.add_to_resource_policy(
-            iam.PolicyStatement(
-                principals=[iam.ServicePrincipal("cloudwatch.amazonaws.com")],
-                actions=["sns:Publish"],
-                resources=[self.topic.topic_arn],
-                conditions={
-                    "ArnLike": {
-                        "aws:SourceArn": f"arn:{stack.partition}:cloudwatch:{stack.region}:{stack.account}"
-                        f":alarm:{name}-*"
-                    }
-                },
-            )
-        )
-        CfnOutput(stack, "AlarmTopic", value=self.topic.topic_arn, description="Subscribe to this for alarms.")
+        existing = enumerate(settings.alarm_topics_in(Stack.of(self).region))
+        self._topics = [sns.Topic.from_topic_arn(self, f"Topic{at}", arn) for at, arn in existing] or [self._topic()]
         self.failures = self.dead_letters(
             "failures",
             "A stream batch, a schedule or an asynchronous call was given up. Read the queue, then purge it.",
         )
+
+    def _topic(self) -> sns.Topic:
+        stack = Stack.of(self)
+        # The topic is not encrypted: CloudWatch cannot use AWS's managed key, and our own costs more than the alarms.
+        topic = sns.Topic(self, "Topic", topic_name=f"{self._name}-alarms", enforce_ssl=True)
+        alarms = f"arn:{stack.partition}:cloudwatch:{stack.region}:{stack.account}:alarm:{self._name}-*"
+        # Any topic policy replaces the default one, which is what let alarms publish.
+        topic.add_to_resource_policy(
+            iam.PolicyStatement(
+                principals=[iam.ServicePrincipal("cloudwatch.amazonaws.com")],
+                actions=["sns:Publish"],
+                resources=[topic.topic_arn],
+                conditions={"ArnLike": {"aws:SourceArn": alarms}},
+            )
+        )
+        CfnOutput(stack, "AlarmTopic", value=topic.topic_arn, description="Subscribe to this for alarms.")
+        return topic
 
     def add(
         self,
@@ -65,7 +67,7 @@ class Alarms(Construct):
             evaluation_periods=periods,
             treat_missing_data=missing.BREACHING if silence_is_bad else missing.NOT_BREACHING,
         )
-        alarm.add_alarm_action(actions.SnsAction(self.topic))
+        alarm.add_alarm_action(*map(actions.SnsAction, self._topics))
 
     def dead_letters(self, name: str, description: str, *, fifo: bool = False) -> sqs.Queue:
         """A queue that alarms while it holds anything."""

@@ -12,15 +12,16 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from platformdirs import user_cache_path
 
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.resources import ROUTER_FOLDER, SETTINGS_FILE
 from inferfleet.router import shipping
+from inferfleet_stacks import downloads
 
 LIBRARIES = (
     "aws-lambda-powertools",
@@ -111,7 +112,7 @@ def _cached(name: str, wanted: list[str], target: Target, detail: object, pack: 
     """A file that `pack` makes from a folder whose `python` has the wanted libraries."""
     machine = target.platform or sysconfig.get_platform()
     key = hashlib.sha256(repr((wanted, target.python, machine, detail)).encode()).hexdigest()
-    cached = user_cache_path("inferfleet") / "layers" / f"{key[:16]}.{name}"
+    cached = downloads.cache() / "layers" / f"{key[:16]}.{name}"
     if cached.exists():
         return cached
     cached.parent.mkdir(parents=True, exist_ok=True)
@@ -129,8 +130,8 @@ def _cached(name: str, wanted: list[str], target: Target, detail: object, pack: 
     return cached
 
 
-def _libraries(target: Target, compiler: str | None) -> Path:
-    return _cached("zip", pins(), target, (SERVICES, bool(compiler)), lambda root, out: _pack(root, out, compiler))
+def _libraries(target: Target, compiler: str) -> Path:
+    return _cached("zip", pins(), target, SERVICES, lambda root, out: _pack(root, out, compiler))
 
 
 def _router_target(settings: Settings, functions: Target) -> Target:
@@ -163,12 +164,17 @@ def _prune(packages: Path) -> None:
         record.unlink()
 
 
-def _interpreter(target: Target) -> str | None:
-    """Finds a Python of the target's version to compile with. Without one, the bundle has no bytecode."""
+def _interpreter(target: Target) -> str:
+    """A Python of the target's version to compile with. Without bytecode, a cold start takes over twice as long."""
     if target.python == HOST.python:
         return sys.executable
     found = subprocess.run([*UV, "python", "find", "--system", f"cpython{target.python}"], capture_output=True)
-    return found.stdout.decode().strip() if found.returncode == 0 else None
+    try:
+        return found.stdout.decode().strip() or str(downloads.python(target.python, partial(print, file=sys.stderr)))
+    except downloads.InstallError as error:
+        raise BundleError(
+            f"{error}\nThe functions are compiled with it, so put Python {target.python} on PATH."
+        ) from None
 
 
 def _copy_package(name: str, parent: Path) -> None:

@@ -18,6 +18,8 @@ from inferfleet_stacks.weights import Weights
 RECONCILE_SECONDS = 60
 # AWS advises six times the function's timeout. This is less, since a failed message holds up its endpoint so long.
 VISIBILITY = Duration.seconds(RECONCILE_SECONDS + 30)
+# A new account may run only 10 functions at once in a region, and a bulk apply must leave room for the others.
+MOST_RECONCILERS = 4
 CATALOGUE_ACTIONS = [
     "ec2:DescribeInstanceTypeOfferings",
     "ec2:DescribeInstanceTypes",
@@ -38,7 +40,7 @@ class ClusterStack(Stack):
         )
         self._resources, self._cluster_id = resources, cluster_id
         self._away = settings.account_of(cluster_id) != settings.account
-        alarms = Alarms(self, f"{resources.prefix}-cluster")
+        alarms = Alarms(self, f"{resources.prefix}-cluster", settings)
         queue = self._queue(alarms)
 
         # reconcile wakes survey, which enqueues what lags. Lambda would cut that loop after 16 turns.
@@ -61,9 +63,16 @@ class ClusterStack(Stack):
             survey.allow(["s3:ListBucket"], [f"arn:{resources.partition}:s3:::{mirror}"])
 
         reconcile.function.add_event_source_mapping(
-            "Queue", event_source_arn=queue.queue_arn, batch_size=10, report_batch_item_failures=True
+            "Queue",
+            event_source_arn=queue.queue_arn,
+            batch_size=10,
+            report_batch_item_failures=True,
+            max_concurrency=MOST_RECONCILERS,
         )
-        triggers.on_schedule(survey, settings.timings, {"sweep": True}, alarms)
+        triggers.on_schedule(survey, triggers.sweep_minutes(settings.timings), {"sweep": True}, alarms)
+        if cluster.vpc:
+            # Lambda takes the network interface from a function that is idle for 14 days, and then fails its next call.
+            triggers.on_schedule(reconcile, 24 * 60, {"Records": []}, alarms)
 
     def _queue(self, alarms: Alarms) -> sqs.Queue:
         resources = self._resources

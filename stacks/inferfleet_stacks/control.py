@@ -35,7 +35,7 @@ class ControlStack(Stack):
         )
         self._resources = resources
         tables = Tables(self, resources)
-        alarms = Alarms(self, f"{resources.prefix}-control")
+        alarms = Alarms(self, f"{resources.prefix}-control", settings)
         bus = events.EventBus(self, "Bus", event_bus_name=resources.event_bus)
 
         package = Package.of(self, resources, bundle)
@@ -71,7 +71,7 @@ class ControlStack(Stack):
         new_events = {"eventName": ["INSERT"]} | _keys_in(Partition.EVENT)
         triggers.on_stream(announce, tables.state_stream, alarms, new_events, lossless=True)
         triggers.on_call(pin, alarms)
-        triggers.on_schedule(resync, settings.timings, {}, alarms)
+        triggers.on_schedule(resync, triggers.sweep_minutes(settings.timings), {}, alarms)
         died = events.EventPattern(
             source=["aws.states"],
             detail_type=["Step Functions Execution Status Change"],

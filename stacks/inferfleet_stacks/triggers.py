@@ -63,12 +63,12 @@ def on_call(handler: Handler, alarms: Alarms) -> None:
     )
 
 
-def on_schedule(handler: Handler, timings: Timings, event: Json, alarms: Alarms) -> None:
+def on_schedule(handler: Handler, minutes: int, event: Json, alarms: Alarms) -> None:
     on_call(handler, alarms)
     events.Rule(
         handler,
         "Schedule",
-        schedule=events.Schedule.rate(Duration.minutes(sweep_minutes(timings))),
+        schedule=events.Schedule.rate(Duration.minutes(minutes)),
         targets=[_target(handler, alarms, events.RuleTargetInput.from_object(event))],
     )
 

@@ -24,6 +24,7 @@ HOME, AWAY = "111122223333", "444455556666"
 KEY = f"arn:aws:kms:us-east-1:{HOME}:key/1234abcd-12ab-34cd-56ef-1234567890ab"
 AWAY_ID = "the-longest-id-of-twenty"
 WORKSPACE = "ws-12345678-abcd-1234-abcd-123456789012"
+TOPICS = [f"arn:aws:sns:us-east-1:{HOME}:{name}" for name in ("pager", "chat")]
 GATEWAY = {"name": "inference", "namespace": "gateway", "controller": "alb"}
 
 
@@ -51,8 +52,11 @@ VARIANTS: dict[str, Json] = {
         ],
         "weights": {"allowed_buckets": ["models"], "kms_key_arns": [KEY]},
         "timings": {"sweep_seconds": 600},
+        "alarm_topics": TOPICS,
         "router": {"image": "example.com/router:1"},
         "domain": "api.example.com",
+        "permissions_boundary": "company/workloads",
+        "tags": {"team": "ML platform", "cost-centre": 4711},
         "clusters": {
             "eu-west-1": {
                 "name": "private",

@@ -11,8 +11,7 @@ import pytest
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.resources import ROUTER_FOLDER
 from inferfleet.router import shipping, table
-from inferfleet_sandbox import programs
-from inferfleet_stacks import bundle
+from inferfleet_stacks import bundle, downloads
 from tests.infra.rig import VARIANTS, Apps
 
 SETTINGS = Settings.model_validate(VARIANTS["sample"])
@@ -77,6 +76,7 @@ def test_the_layer_for_aws_holds_only_arm_binaries(apps: Apps) -> None:
     assert layer["CompatibleArchitectures"] == ["arm64"]
     assert binaries
     assert all(name.endswith(".cpython-314-aarch64-linux-gnu.so") for name in binaries)
+    assert {f"python/{one}/__pycache__/__init__.cpython-314.pyc" for one in ("inferfleet", "boto3")} <= set(names)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the sample's router is built for amd64")
@@ -86,7 +86,7 @@ def test_the_router_for_aws_starts_on_its_images_python(apps: Apps, tmp_path: Pa
     for file in (one for one in code.infolist() if one.filename.startswith(f"{ROUTER_FOLDER}/")):
         assert file.file_size < 1 << 20
         (mounted / Path(file.filename).name).write_bytes(code.read(file))
-    command = [programs.python(shipping.PYTHON), "-I", "-S", mounted / shipping.BOOT_FILE, tmp_path / "scratch"]
+    command = [downloads.python(shipping.PYTHON), "-I", "-S", mounted / shipping.BOOT_FILE, tmp_path / "scratch"]
     done = subprocess.run(command, env={}, capture_output=True, text=True)
     # It has imported all that it needs by the time that it looks for its settings.
     assert done.stderr.splitlines()[-1] == f"KeyError: '{table.CONFIG_VARIABLE}'", done.stderr

@@ -11,10 +11,11 @@ import pytest
 
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet_sandbox import aws, programs
+from inferfleet_sandbox import aws
 from inferfleet_sandbox.aws.calls import CallLog, Faults
 from inferfleet_sandbox.aws.environment import without_profiles
 from inferfleet_sandbox.errors import SandboxError
+from inferfleet_stacks import downloads
 from tests.infra.rig import ROOT, Emulator, eventually, running_emulator
 
 CDK_CLI = "aws-cdk@2.1149.0"
@@ -29,7 +30,7 @@ SETTINGS: Json = {
 
 
 def cdk_cli(node_path: str) -> Path:
-    prefix = programs.cache() / "npm" / CDK_CLI
+    prefix = downloads.cache() / "npm" / CDK_CLI
     program = prefix / "node_modules" / ".bin" / "cdk"
     if not program.exists():
         command = [

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from inferfleet.model.base import Json
-from tests.infra.rig import AWAY, AWAY_ID, HOME, KEY, VARIANTS, WORKSPACE, Apps, Template, as_list
+from tests.infra.rig import AWAY, AWAY_ID, HOME, KEY, TOPICS, VARIANTS, WORKSPACE, Apps, Template, as_list
 
 CONVERGING = ["intake", "observe", "resync", "step", "operate", "pin"]
 TABLE = f"arn:aws:dynamodb:us-east-1:{HOME}:table"
@@ -308,15 +308,43 @@ def test_a_rule_reports_both_failed_delivery_and_a_failed_function(stacks: list[
 def test_schedules_and_their_alarm_follow_the_sweep(apps: Apps, variant: str, rate: str, period: int) -> None:
     control = apps[variant].control
     for stack, event in ((control, {}), (apps[variant].cluster("eu-west-1"), {"sweep": True})):
-        (rule,) = (rule for rule in stack.all("Events::Rule") if "ScheduleExpression" in rule)
+        (rule,) = (rule for rule in stack.all("Events::Rule") if "minute" in rule.get("ScheduleExpression", ""))
         assert (rule["ScheduleExpression"], json.loads(rule["Targets"][0]["Input"])) == (f"rate({rate})", event)
     stopped = alarm_on(control, "StaleClusters", VARIANTS[variant]["installation"])
     assert (stopped["Period"], stopped["TreatMissingData"], stopped["Threshold"]) == (period, "breaching", 0)
     assert alarm_on(control, "MissingItems", VARIANTS[variant]["installation"])["Threshold"] == 0
 
 
-def test_every_alarm_can_publish_to_the_topic_of_its_own_stack(stacks: list[Template]) -> None:
-    for stack in stacks:
+def test_alarms_notify_the_existing_topics_of_their_region(apps: Apps) -> None:
+    control = apps["options"].control
+    assert {tuple(alarm["AlarmActions"]) for alarm in control.all("CloudWatch::Alarm")} == {tuple(TOPICS)}
+    assert (control.all("SNS::Topic"), control.all("SNS::TopicPolicy")) == ([], [])
+
+
+def test_every_role_has_the_boundary_of_its_own_account_and_every_resource_the_tags(apps: Apps) -> None:
+    tags = [{"Key": "cost-centre", "Value": "4711"}, {"Key": "team", "Value": "ML platform"}]
+    for name, stack in apps["options"].stacks.items():
+        boundary = f"arn:aws:iam::{AWAY if AWAY_ID in name else HOME}:policy/company/workloads"
+        assert {role["PermissionsBoundary"] for role in stack.all("IAM::Role")} == {boundary}
+        kinds = ("IAM::Role", "Lambda::Function", "Logs::LogGroup", "SQS::Queue", "S3::Bucket", "CloudWatch::Alarm")
+        assert all(one["Tags"] == tags for kind in kinds for one in stack.all(kind))
+        manifest = json.loads((apps["options"].path / "manifest.json").read_bytes())
+        assert manifest["artifacts"][name]["properties"]["tags"] == {one["Key"]: one["Value"] for one in tags}
+
+
+def test_reconcile_leaves_room_for_the_other_functions_and_stays_active_in_a_vpc(apps: Apps) -> None:
+    for variant, inputs in (("sample", []), ("options", [("rate(1 day)", {"Records": []})])):
+        stack = apps[variant].cluster("eu-west-1")
+        assert stack.all("Lambda::EventSourceMapping")[0]["ScalingConfig"] == {"MaximumConcurrency": 4}
+        assert [
+            (rule["ScheduleExpression"], json.loads(rule["Targets"][0]["Input"]))
+            for rule in stack.all("Events::Rule")
+            if stack.follow(rule["Targets"][0]["Arn"]) == stack.function("reconcile")
+        ] == inputs
+
+
+def test_every_other_alarm_can_publish_to_the_topic_of_its_own_stack(apps: Apps, stacks: list[Template]) -> None:
+    for stack in (one for one in stacks if one != apps["options"].control):
         ((topic_id, topic),) = stack.resources("SNS::Topic").items()
         assert "KmsMasterKeyId" not in topic["Properties"]
         (policy,) = stack.all("SNS::TopicPolicy")

@@ -17,9 +17,9 @@ LIVE = f"{gateways.API}/namespaces/gateway/gateways/inference"
 def cluster(allowed=None, controller="gateway.k8s.aws/alb", programmed="True", own=None, shared=None, without=None):
     listener = {"name": "http", "protocol": "HTTP", "allowedRoutes": {"namespaces": allowed or {"from": "All"}}}
     kinds = {"resources": [{"name": name} for name in ("httproutes", "referencegrants", "targetgroupconfigurations")]}
-    configurations = "/apis/gateway.k8s.aws/v1/namespaces/{}/loadbalancerconfigurations/lb"
+    configurations = "/apis/gateway.k8s.aws/v1beta1/namespaces/{}/loadbalancerconfigurations/lb"
     objects = {
-        **dict.fromkeys((gateways.API, f"{gateways.API}beta1", "/apis/gateway.k8s.aws/v1"), kinds),
+        **dict.fromkeys((gateways.API, f"{gateways.API}beta1", "/apis/gateway.k8s.aws/v1beta1"), kinds),
         LIVE: {
             "spec": {"gatewayClassName": "alb", "listeners": [listener]}
             | ({"infrastructure": {"parametersRef": {"name": "lb"}}} if own else {}),
@@ -46,7 +46,7 @@ def selecting(**selector):
     [
         (cluster(), "pass", "is programmed"),
         (cluster(without=LIVE), "fail", "there is no Gateway gateway/inference"),
-        (cluster(without="/apis/gateway.k8s.aws/v1"), "fail", "no TargetGroupConfiguration"),
+        (cluster(without="/apis/gateway.k8s.aws/v1beta1"), "fail", "no TargetGroupConfiguration"),
         (cluster({"from": "Same"}), "fail", "no routes from a, b"),
         (selecting(matchLabels={"routes": "yes"}), "fail", "no routes from b"),
         (selecting(matchExpressions=[{"key": "routes", "operator": "DoesNotExist"}]), "fail", "no routes from a"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from inferfleet.model.api.settings import Settings
+from inferfleet.model.regions import partition_of
 
 SETTINGS_FILE = "settings.json"
 # Beside it, this folder has a folder of files for each ConfigMap that carries the router.
@@ -77,8 +78,7 @@ class Resources:
 
     @property
     def partition(self) -> str:
-        home = self.settings.home_region
-        return "aws-cn" if home.startswith("cn-") else "aws-us-gov" if home.startswith("us-gov-") else "aws"
+        return partition_of(self.settings.home_region).name
 
     def arn(self, service: str, resource: str, cluster: str | None = None) -> str:
         """Returns the ARN of something in the home region or, given a cluster's id, beside that cluster."""
@@ -114,10 +114,8 @@ class Resources:
         return f"{self.prefix}-weights"
 
     def queue_url(self, cluster: str) -> str:
-        suffix = "amazonaws.com.cn" if self.partition == "aws-cn" else "amazonaws.com"
-        return (
-            f"https://sqs.{self.settings.region_of(cluster)}.{suffix}/{self.settings.account_of(cluster)}/{self.queue}"
-        )
+        region = self.settings.region_of(cluster)
+        return f"https://sqs.{region}.{partition_of(region).domain}/{self.settings.account_of(cluster)}/{self.queue}"
 
     def mirror(self, cluster: str) -> str | None:
         """The bucket is named after the region, because a cluster's id could make the name too long for S3."""

@@ -10,9 +10,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from inferfleet_sandbox import namespace, programs
+from inferfleet_sandbox import namespace
 from inferfleet_sandbox.engine import MODEL, VERSION
-from inferfleet_sandbox.errors import SandboxError
+from inferfleet_sandbox.errors import SandboxError, installing
+from inferfleet_stacks import downloads
 
 TORCH, TRANSFORMERS = "torch==2.13.0", "transformers==5.12.1"
 # vLLM requires these only for GPUs, or for images and sound.
@@ -33,12 +34,13 @@ huggingface_hub.snapshot_download(sys.argv[1], cache_dir=sys.argv[2], allow_patt
 """
 
 
+@installing()
 def ensure(progress: Callable[[str], None] = lambda _: None) -> Path:
     """The environment's folder. Its `hub` holds the model, for pods that leave the loading to the engine."""
     if not namespace.available():
         raise SandboxError("real vLLM runs in a network namespace, which needs Linux, unshare, ip and user namespaces")
     specs = (f"vllm {VERSION}", TORCH, TRANSFORMERS, MODEL, sys.version)
-    return programs.installed(specs, f"vLLM {VERSION} and {MODEL}", _install, progress)
+    return downloads.installed(specs, f"vLLM {VERSION} and {MODEL}", _install, progress)
 
 
 def _run(*argv: str | Path) -> None:

@@ -64,6 +64,7 @@ def _open(kind: Kind) -> Json:
             "group": kind.group,
             "names": {"kind": kind.name, "plural": kind.plural},
             "scope": "Cluster" if kind in (GATEWAY_CLASS, NODE_POOL) else "Namespaced",
-            "versions": [version],
+            # Release 0.1.0 wrote target groups in the controller's newer version.
+            "versions": [version, *([version | {"name": "v1", "storage": False}] if kind == TARGET_GROUP else [])],
         },
     }

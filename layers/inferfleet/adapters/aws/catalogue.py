@@ -15,6 +15,7 @@ from inferfleet.adapters.aws.clients import error_code, paginated
 from inferfleet.adapters.log import log_error
 from inferfleet.model.api.settings import Prices
 from inferfleet.model.base import Json
+from inferfleet.model.regions import partition_of
 from inferfleet.model.state.catalogue import Catalogue, Part, Refresh
 from inferfleet.model.state.inventory import COMPUTE_CAPABILITY, Accelerator, Machine
 
@@ -33,11 +34,6 @@ _PLAIN_LINUX = {
 _LARGEST_NEURON_MIB = 256 << 10
 
 
-def pricing_region(region: str) -> str:
-    """The nearest of the three regions that serve the Pricing API. Each has every region's prices."""
-    return {"eu": "eu-central-1", "ap": "ap-south-1"}.get(region.partition("-")[0], "us-east-1")
-
-
 def _due(catalogue: Catalogue, part: Part, now: float) -> bool:
     askable = bool(catalogue.machines) or part not in ("zones", "spot")
     return askable and now >= catalogue.refreshes.get(part, Refresh()).due
@@ -50,13 +46,17 @@ def is_due(catalogue: Catalogue, now: float) -> bool:
 def refresh(
     known: Catalogue | None, ec2: Any, pricing: Any, region: str, overrides: Mapping[str, Prices], now: float
 ) -> Catalogue:
-    """Reads the parts that are due. If none is, the result equals `known` and need not be stored."""
+    """Reads the parts that are due. If none is, the result equals `known` and need not be stored.
+
+    `pricing` is None where there are no list prices. Those, and prices in another currency, stay unknown.
+    """
     catalogue = (known or Catalogue()).model_copy(update={"overrides": dict(overrides)})
+    in_dollars = partition_of(region).bills_in_dollars
     readers: dict[Part, Callable[[], object]] = {
         "machines": lambda: _machines(ec2),
         "zones": lambda: _zones(ec2, sorted(catalogue.machines)),
-        "on_demand": lambda: catalogue.on_demand | _on_demand(pricing, region),
-        "spot": lambda: catalogue.spot | _spot(ec2, sorted(catalogue.machines), now),
+        "on_demand": lambda: catalogue.on_demand | _on_demand(pricing, region) if pricing else {},
+        "spot": lambda: catalogue.spot | _spot(ec2, sorted(catalogue.machines), now) if in_dollars else {},
     }
     for part, read in readers.items():
         last = catalogue.refreshes.get(part, Refresh())

@@ -47,15 +47,16 @@ def error_code(error: ClientError) -> str:
 class _AssumedRole(CredentialProvider):  # type: ignore[misc]
     METHOD = "assume-role"
 
-    def __init__(self, source: boto3.Session, role_arn: str) -> None:
-        self._fetcher = AssumeRoleCredentialFetcher(source.client, source.get_credentials(), role_arn)
+    def __init__(self, source: boto3.Session, role_arn: str, region: str) -> None:
+        sts = functools.partial(source.client, region_name=region)
+        self._fetcher = AssumeRoleCredentialFetcher(sts, source.get_credentials(), role_arn)
 
     def load(self) -> Any:
         return DeferredRefreshableCredentials(self._fetcher.fetch_credentials, self.METHOD)
 
 
-def assuming(source: boto3.Session, role_arn: str) -> boto3.Session:
+def assuming(source: boto3.Session, role_arn: str, sts_region: str) -> boto3.Session:
     """A session under another role, renewed before it expires."""
     session = get_session()
-    session.get_component("credential_provider").providers.insert(0, _AssumedRole(source, role_arn))
+    session.get_component("credential_provider").providers.insert(0, _AssumedRole(source, role_arn, sts_region))
     return boto3.Session(botocore_session=session)

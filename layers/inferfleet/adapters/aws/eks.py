@@ -13,6 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from inferfleet.adapters.aws.clients import client
 from inferfleet.model.api.settings import Cluster
 from inferfleet.model.failure import Code, FailureError
+from inferfleet.model.regions import partition_of
 
 # EKS takes a token for 15 minutes. A cluster's CA can be rotated, so its address is not kept longer either.
 FRESH_SECONDS = 600
@@ -25,8 +26,7 @@ class Access(NamedTuple):
 
 
 def token(session: boto3.Session, region: str, cluster_name: str) -> str:
-    domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
-    url = f"https://sts.{region}.{domain}/?Action=GetCallerIdentity&Version=2011-06-15"
+    url = f"https://sts.{region}.{partition_of(region).domain}/?Action=GetCallerIdentity&Version=2011-06-15"
     request = AWSRequest(method="GET", url=url, headers={"x-k8s-aws-id": cluster_name})
     SigV4QueryAuth(session.get_credentials().get_frozen_credentials(), "sts", region, expires=60).add_auth(request)
     return "k8s-aws-v1." + base64.urlsafe_b64encode(request.url.encode()).decode().rstrip("=")

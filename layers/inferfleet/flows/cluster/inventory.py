@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from inferfleet.adapters.aws.catalogue import is_due, pricing_region, refresh
+from inferfleet.adapters.aws.catalogue import is_due, refresh
 from inferfleet.adapters.aws.mirrors import MirrorBucket
 from inferfleet.adapters.kubernetes.kube import ApiError, Kube
 from inferfleet.decide.cluster.inventory import node_costs, take_inventory
@@ -14,6 +14,7 @@ from inferfleet.model import kinds
 from inferfleet.model.base import Json
 from inferfleet.model.failure import FailureError
 from inferfleet.model.kinds import Kind
+from inferfleet.model.regions import pricing_region
 from inferfleet.model.resources import CATALOGUE, Partition, Resources
 from inferfleet.model.state.catalogue import Catalogue
 from inferfleet.model.state.cluster import InventoryRecord
@@ -35,7 +36,8 @@ def _catalogue(context: ClusterContext, now: float) -> Catalogue:
     prices = context.cluster.prices
     # These clients take long to make, and are needed a few times a day.
     if is_due(known, now):
-        ec2, pricing = context.aws("ec2", context.region), context.aws("pricing", pricing_region(context.region))
+        ec2, priced_in = context.aws("ec2", context.region), pricing_region(context.region)
+        pricing = context.aws("pricing", priced_in) if priced_in else None
         known = refresh(known, ec2, pricing, context.region, prices, now)
         context.state.write(Partition.CLUSTER, CATALOGUE, known)
     return known.model_copy(update={"overrides": prices})

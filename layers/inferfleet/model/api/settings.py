@@ -8,10 +8,24 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
+from inferfleet.model.api.company import MOST_TOPICS, AwsTags, Boundary, TopicArn, parts_of
 from inferfleet.model.api.router import Router, WrittenDomain, as_router
 from inferfleet.model.api.weights import is_s3
-from inferfleet.model.base import REGION, AnyCase, Label, ObjectName, Real, Region, Whole, Word, Written, matching
+from inferfleet.model.base import (
+    REGION,
+    AnyCase,
+    Label,
+    ObjectName,
+    Real,
+    Region,
+    Unique,
+    Whole,
+    Word,
+    Written,
+    matching,
+)
 from inferfleet.model.names import digest
+from inferfleet.model.regions import is_isolated, partition_of
 
 ALB_TARGET_GROUPS = 100
 TARGET_GROUPS_PER_ENDPOINT = 2
@@ -248,6 +262,13 @@ class Settings(Written):
     domain: WrittenDomain | None = Field(
         None, description="A host name, or a map: one address that leads to the nearest region whose router is up."
     )
+    permissions_boundary: Boundary | None = Field(
+        None, description="A managed policy for every role. A name stands for that policy in each stack's account."
+    )
+    tags: AwsTags = Field({}, description="AWS tags for the stacks, and for each resource that takes them.")
+    alarm_topics: Annotated[list[TopicArn], Unique] = Field(
+        [], description="Existing SNS topics. Alarms notify those of their region, and their stack makes none."
+    )
     endpoint_metrics: bool = Field(False, description="Also publish `State` per endpoint, at $0.30 a month each.")
     timings: Timings = Field(Timings(), description="Sweep, hold and drain times.")
 
@@ -291,6 +312,38 @@ class Settings(Written):
             if (other := self.cluster_in[region]) != cluster:
                 raise ValueError(f"clusters.{cluster}: {other} is in {region} too, and a region has one cluster")
         return self
+
+    @model_validator(mode="after")
+    def _regions_can_work_together(self) -> Self:
+        home = partition_of(self.home_region)
+        for field, region in (
+            ("home_region", self.home_region),
+            *((f"clusters.{c}", r) for r, c in self.cluster_in.items()),
+        ):
+            if is_isolated(region):
+                raise ValueError(f"{field}: {region} is an isolated region, which is not supported")
+            if (other := partition_of(region)) != home:
+                cause = f"{region} is in the partition {other.name}, and no role can reach it from {home.name}"
+                raise ValueError(f"{field}: {cause}; give it an installation of its own")
+        return self
+
+    @model_validator(mode="after")
+    def _company_rules_apply(self) -> Self:
+        for region in (parts_of(topic).region for topic in self.alarm_topics):
+            if region != self.home_region and region not in self.cluster_in:
+                raise ValueError(f"alarm_topics: no stack is in {region}, and an alarm notifies only its own region")
+            if len(self.alarm_topics_in(region)) > MOST_TOPICS:
+                raise ValueError(f"alarm_topics: an alarm can notify {MOST_TOPICS} topics, and {region} has more")
+        boundary, accounts = self.permissions_boundary or "", {self.account, *map(self.account_of, self.clusters)}
+        owner = parts_of(boundary).account if boundary.startswith("arn:") else "aws"
+        if owner != "aws" and (others := sorted(accounts - {owner})):
+            raise ValueError(
+                f"permissions_boundary: roles in {others[0]} cannot use a policy of {owner}; give its name"
+            )
+        return self
+
+    def alarm_topics_in(self, region: str) -> list[str]:
+        return [topic for topic in self.alarm_topics if parts_of(topic).region == region]
 
     def region_of(self, cluster: str) -> str:
         return self.clusters[cluster].region or cluster
