@@ -33,4 +33,5 @@ def test_a_lone_replica_that_failed_for_good_blocks_no_drain(fleet):
     (pod,) = endpoint.pods()
     endpoint.steer(pod, SIM_CRASH=7)
     until(lambda: endpoint.objects(kinds.BUDGET)[0]["spec"]["minAvailable"] == 0)
-    assert evict(fleet, pod)
+    # The API refuses an eviction that races with a change of the pod or the budget, and a drain then asks again.
+    assert until(lambda: evict(fleet, pod), 10)

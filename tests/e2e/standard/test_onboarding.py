@@ -61,7 +61,10 @@ def test_doctor_passes_a_sound_cluster_and_gives_the_fix_for_each_fault(fleet):
 
     fleet.serving()
     sound = doctor("--regions", US, code=0)
-    assert {key: one["outcome"] for key, one in sound.items()} == {(US, "reconcile", "idle timeout"): "unknown"}
+    assert {key: one["outcome"] for key, one in sound.items()} == {
+        (US, "reconcile", "idle timeout"): "unknown",
+        (US, "survey", "router"): "unused",
+    }
 
     admitted = "spec/listeners/0/allowedRoutes/namespaces/from"
     with (
