@@ -11,6 +11,8 @@ from tests.e2e.harness import US, sandbox
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 SPEC = {"args": ["--enable-prompt-tokens-details"], "env": {"VLLM_API_KEY": "the-engines-own-key"}, "replicas": 2}
 HELLO = {"messages": [{"role": "user", "content": "Describe the ocean."}], "max_tokens": 4, "temperature": 0}
+# On a CPU, vLLM caches only whole blocks of this size.
+BLOCK_TOKENS = 128
 WORDS = ["river", "stone", "cloud", "paper", "green", "window", "horse", "music", "bread", "winter"]
 
 
@@ -39,31 +41,29 @@ def test_whole_answers_streams_and_refusals(chat, sdk):
     assert (last.choices, last.usage.total_tokens) == ([], whole.usage.total_tokens)
     assert sdk.responses.create(model=chat.name, input="Hello", max_output_tokens=16).output_text
     with pytest.raises(openai.BadRequestError, match="context"):
-        sdk.completions.create(model=chat.name, prompt="word " * 2000)
+        sdk.chat.completions.create(model=chat.name, messages=[{"role": "user", "content": "word " * 2000}])
     for path in ("/metrics", "/sleep", "/reset_prefix_cache", "/v1/load_lora_adapter"):
-        with pytest.raises(openai.NotFoundError, match="path_closed"):
+        with pytest.raises(openai.NotFoundError, match="not open through the router"):
             sdk.post(chat.fleet.gateway_url(US) + chat.path + path, cast_to=object, body={})
 
 
-def cached_share(chat, sdk, seed):
-    """Of the tokens that an earlier turn had sent, those that vLLM itself found in its cache."""
-    chance, cached, earlier = random.Random(seed), 0, 0
-    talks = [([], [0]) for _ in range(8)]
+def hits(chat, sdk, seed):
+    """For each later turn of eight conversations: whether vLLM itself found the turn before in its cache."""
+    chance, found, talks = random.Random(seed), [], [([], []) for _ in range(8)]
     for _ in range(3):
         for messages, lengths in chance.sample(talks, len(talks)):
             messages.append({"role": "user", "content": " ".join(chance.choices(WORDS, k=200))})
             answer = sdk.chat.completions.create(model=chat.name, messages=messages, max_tokens=1)
             messages.append({"role": "assistant", "content": answer.choices[0].message.content})
             details = answer.usage.prompt_tokens_details
-            cached += details.cached_tokens if details and lengths[-1] else 0
-            earlier += lengths[-1]
+            found += [bool(details) and details.cached_tokens > lengths[-1] - BLOCK_TOKENS] if lengths else []
             lengths.append(answer.usage.prompt_tokens)
-    return cached / earlier
+    return found
 
 
 def test_a_conversation_finds_its_cache(chat, sdk):
-    ours = cached_share(chat, sdk, seed=1)
+    ours = hits(chat, sdk, seed=1)
     chat.write({"routing": {"policy": "round_robin"}}).reaches("HEALTHY")
-    in_turn = cached_share(chat, sdk, seed=2)
-    print(f"cached: {ours:.0%} by predicted wait, {in_turn:.0%} by round robin")
-    assert ours > max(in_turn, 0.8)
+    in_turn = hits(chat, sdk, seed=2)
+    print(f"of {len(ours)} later turns, {sum(ours)} hit by predicted wait, and {sum(in_turn)} by round robin")
+    assert (all(ours), all(in_turn)) == (True, False)
