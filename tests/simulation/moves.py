@@ -93,6 +93,7 @@ OPENINGS = {
     "rolled out": [("rollout.steps", [step(100)]), ("spec.image", NEW), ("rollout.steps", [step(50, True)])],
     "paused": [("spec.image", NEW), ("command", "pause")],
     "waiting for a dark region": [("darken a region", 0), ("spec.image", NEW)],
+    "past a dark region": [("target_regions", [US, EU]), ("darken a region", 0), ("spec.image", NEW), ("skip", US)],
     "failed": [("spec.image", BAD)],
     "failed its checks": [("spec.image", GARBLED)],
     "with blocked checks": [("block the checks", 0), ("spec.image", NEW)],

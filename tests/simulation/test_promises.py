@@ -100,6 +100,9 @@ class Fleet(RuleBasedStateMachine):
         for what, value in OPENINGS[opening]:
             if what in EDITS:
                 self._write("chat", (what, value), False)
+            elif what == "skip":
+                if world.endpoint("chat").rollout:
+                    world.endpoint("chat").command("skip", region=value)
             elif what == "command":
                 if world.endpoint("chat").rollout:
                     world.endpoint("chat").command(value)
@@ -184,7 +187,6 @@ class Fleet(RuleBasedStateMachine):
         endpoint, region = self._blocked_by_darkness()[0]
         endpoint.command("skip", region=region)
         self._pause(pause)
-        event(f"skip: {(endpoint.status.get('command') or {}).get('accepted')}")
 
     @rule(fault=st.sampled_from(list(CLUSTER_FAULTS)), number=numbers, pause=pauses)
     def disturb_a_cluster(self, fault, number, pause):
