@@ -3,7 +3,7 @@
 import pytest
 
 from tests.simulation.stories import AT_ONCE, GARBLED, NEW, OLD, SLEEPY, change, item, sample, start
-from tests.simulation.world import AP, EU, SETTINGS, US, World
+from tests.simulation.world import AP, DRAIN_SECONDS, EU, SETTINGS, US, World
 
 ALL = (US, EU, AP)
 
@@ -146,3 +146,29 @@ def test_a_schedule_raises_the_minimum_in_its_time_zone():
         world.run(3000)
         counts.append((len(llm.ready(US)), "schedule" in (llm.regions[US].get("scaling") or "")))
     assert counts == [(1, False), (3, True), (1, False)]
+
+
+def test_a_rollout_drains_also_while_a_cluster_without_a_gateway_is_handed_over():
+    world = World()
+    llm = start(world, item([AP], AT_ONCE))
+    cluster, old = world.clusters[AP], llm.status["revision"]
+    cluster.load_seconds = cluster.stop_seconds = cluster.jobs.seconds = 0
+    seen = sample(world, lambda: (world.now, cluster.shares("llm").get(old), OLD in llm.ready(AP)))
+    world.set_router(True)
+    change(llm, image=NEW)
+    routed_until, served_until = (max(one[0] for one in seen if one[column]) for column in (1, 2))
+    assert (llm.ready(AP), served_until - routed_until >= DRAIN_SECONDS) == ([NEW], True)
+
+
+def test_a_restored_table_starts_nothing_in_a_region_that_a_refused_item_has_left():
+    world = World()
+    llm = start(world, item([US, EU]))
+    backup = world.state.backup()
+    llm.edit(target_regions=[US])
+    world.run(900)
+    llm.edit(namespace="not-allowed")
+    world.set_router(True)
+    world.settle()
+    world.restore_table(backup)
+    world.settle()
+    assert (llm.ready(US), llm.loads(EU)) == ([OLD], [OLD])

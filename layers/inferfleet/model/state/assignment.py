@@ -144,6 +144,11 @@ class Assignment(Stored):
         return self.gateway is not None or self.through_router
 
     @property
+    def needs_drains(self) -> bool:
+        """Whether any request follows the weights, as some do during a handover from or to a bare Service."""
+        return self.gateway is not None or self.router is not None
+
+    @property
     def gpus(self) -> int:
         return sum(assigned.replicas * (assigned.gpus or 0) for assigned in self.revisions)
 

@@ -37,17 +37,27 @@ def adopted(assignment: Assignment, found: list[Found]) -> Assignment:
     )
 
 
-def needs_new_generation(snapshot: Snapshot, assignment: Assignment, observed: ObservedState) -> bool:
+def _may_start(snapshot: Snapshot, cluster: str) -> bool:
+    """While the item is refused, a restored record is in force, and may have a region that the item has since left."""
+    if snapshot.item is None:
+        return False
+    named, region = snapshot.item.get("target_regions"), snapshot.clusters[cluster].region
+    return not named or region in str(named).lower()
+
+
+def needs_new_generation(snapshot: Snapshot, cluster: str, assignment: Assignment, observed: ObservedState) -> bool:
     """Whether the cluster will not act on an assignment as it is numbered now."""
     observation = observed.observation
     if observation is None or observation.generation != assignment.generation:
         return False
     # The cluster has nothing, and asks whether an item still wants the endpoint. Deleted objects are drift.
     absent = observation.absent and (not observation.applied or observation.drift.repair)
-    return observation.newest_generation > assignment.generation or (absent and snapshot.item is not None)
+    return observation.newest_generation > assignment.generation or (absent and _may_start(snapshot, cluster))
 
 
-def issued(snapshot: Snapshot, assignment: Assignment, before: Assignment, observed: ObservedState) -> Assignment:
+def issued(
+    snapshot: Snapshot, cluster: str, assignment: Assignment, before: Assignment, observed: ObservedState
+) -> Assignment:
     """Generations are milliseconds, so that they go on rising when the state table is lost."""
     floor = observed.observation.newest_generation if observed.observation else 0
     generation = max(assignment.generation + 1, floor + 1, int(snapshot.now * 1000))
@@ -60,5 +70,5 @@ def issued(snapshot: Snapshot, assignment: Assignment, before: Assignment, obser
         generation=generation,
         issued=known if len(known) <= 2 * ISSUED_KEPT else known[:ISSUED_KEPT] + known[-ISSUED_KEPT:],
         shift=generation if shifted else assignment.shift,
-        start_by=0 if snapshot.item is None else snapshot.now + START_SECONDS,
+        start_by=snapshot.now + START_SECONDS if _may_start(snapshot, cluster) else 0,
     )

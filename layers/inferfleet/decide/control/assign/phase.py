@@ -104,9 +104,9 @@ def _next(
         before is None
         or catching_up
         or assignment != stored
-        or generations.needs_new_generation(snapshot, stored, observed)
+        or generations.needs_new_generation(snapshot, cluster, stored, observed)
     ):
-        assignment = generations.issued(snapshot, assignment, stored, observed)
+        assignment = generations.issued(snapshot, cluster, assignment, stored, observed)
     promoted = assignment.promoted if assignment.promoted != stored.promoted else None
     deployment = deployment.but(
         assignment=stored if assignment.generation == stored.generation else assignment,

@@ -84,7 +84,7 @@ class _Step:
             source.weight, to.weight = round(source.weight - weight, 9), round(to.weight + weight, 9)
             source.weight = source.weight if source.weight > EPSILON else 0
             to.weight = to.weight if to.weight < 100 - EPSILON else 100
-            source.draining = self.deployment.assignment.splits_by_weight
+            source.draining = self.deployment.assignment.needs_drains
 
     def move_traffic(self) -> str | None:
         """Returns the revision that is promoted afterwards."""
