@@ -103,3 +103,16 @@ def test_an_endpoint_that_goes_from_named_regions_to_placement_serves_throughout
     llm.edit(target_regions=None, placement={"regions": 1, "allowed_regions": [US]})
     world.settle()
     assert (list(llm.ready_by_region()), min(ready)) == ([US], 2)
+
+
+def test_a_table_from_before_a_move_leaves_the_endpoint_where_it_is_now():
+    world = priced_world()
+    llm = start(world, placed_item(replicas=1))
+    backup = world.state.backup()
+    world.order_cluster(US, "drain")
+    world.settle()
+    change(llm, replicas=2)
+    loads = llm.loads(US), llm.loads(EU)
+    world.restore_table(backup)
+    world.settle()
+    assert (llm.ready_by_region(), (llm.loads(US), llm.loads(EU))) == ({EU: [OLD, OLD]}, loads)

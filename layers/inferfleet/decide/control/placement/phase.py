@@ -27,6 +27,9 @@ def place(snapshot: Snapshot, record: Endpoint) -> Placing:
     # Our status on the item is about to be overwritten, and is all that tells of a move that was under way.
     if record.report.status is None:
         before = before.but(chosen_before=_chosen_on_item(snapshot))
+    elif moved_to := _moved_since(snapshot, record):
+        staying = {id: one for id, one in before.clusters.items() if one.region in moved_to}
+        before = before.but(placed=None, chosen_before=moved_to, clusters=staying)
     if intent is None:
         return Placing(before)
     if intent.placement:
@@ -52,6 +55,18 @@ def _chosen_on_item(snapshot: Snapshot) -> list[str]:
         else []
     )
     return [region for region in discovery.reported_regions(snapshot.record.name, item) if region in chosen]
+
+
+def _moved_since(snapshot: Snapshot, record: Endpoint) -> list[str]:
+    """The regions of a placed endpoint, if the record is from a backup and the item shows a later choice."""
+    placed, item = record.allocations.placed, snapshot.item or {}
+    chosen = _chosen_on_item(snapshot) if placed else []
+    if placed is None or not chosen or set(chosen) == {choice.region for choice in placed.chosen}:
+        return []
+    # Otherwise it is the item that lags, since status is written after the record.
+    on_item = max(str(discovery.dig(item, "region_status", region, "last_sync") or "") for region in chosen)
+    recorded = max((one.last_sync for one in record.report.region_status.values()), default=on_item)
+    return chosen if recorded < on_item <= snapshot.timestamp else []
 
 
 def _allocate(snapshot: Snapshot, record: Endpoint, intent: Intent, cluster: str) -> Allocation:
