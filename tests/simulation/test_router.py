@@ -154,6 +154,8 @@ def test_a_rollout_drains_also_while_a_cluster_without_a_gateway_is_handed_over(
     cluster, old = world.clusters[AP], llm.status["revision"]
     cluster.load_seconds = cluster.stop_seconds = cluster.jobs.seconds = 0
     seen = sample(world, lambda: (world.now, cluster.shares("llm").get(old), OLD in llm.ready(AP)))
+    world.set_router(True, ["clusters"])
+    world.settle()
     world.set_router(True)
     change(llm, image=NEW)
     routed_until, served_until = (max(one[0] for one in seen if one[column]) for column in (1, 2))
