@@ -212,3 +212,19 @@ def test_a_command_is_not_announced_again_after_the_table_is_lost():
     world.lose_table()
     world.settle()
     assert (llm.phase, len(llm.events("Rollout Command"))) == ("paused", 1)
+
+
+@pytest.mark.parametrize("router", [False, True])
+def test_a_restored_table_gives_no_path_back_that_another_endpoint_has_now(router):
+    world = World(router=router)
+    first = start(world, item() | {"ingress_path": "/x"}, "first")
+    backup = world.state.backup()
+    first.edit(desired_state="deleted")
+    world.settle()
+    second = start(world, item() | {"ingress_path": "/x/v1"}, "second")
+    first.put(item(replicas=2) | {"ingress_path": "/x"})
+    world.settle()
+    world.restore_table(backup)
+    world.run(900)
+    assert (first.objects(US), second.ready(US)) == ([], [OLD])
+    assert "still routes /x/v1 to endpoint second" in first.status["message"]

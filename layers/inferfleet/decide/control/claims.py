@@ -1,6 +1,7 @@
 """Whether an endpoint can have a path and a model name, and which gateway has room for it."""
 
 from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.model.api.item import overlap
 from inferfleet.model.api.settings import TARGET_GROUPS_PER_ENDPOINT, Gateway
 from inferfleet.model.failure import Code, FailureError
 from inferfleet.model.state import keys
@@ -15,7 +16,7 @@ def check_path(snapshot: Snapshot, path: str) -> None:
     if snapshot.record.footprint.claims.get(key.name) == path or (name, path) in routed:
         return
     for holder, held in (*snapshot.get_or_empty(key).holders.items(), *routed):
-        if holder != name and (f"{path}/".startswith(f"{held}/") or held.startswith(f"{path}/")):
+        if holder != name and overlap(path, held):
             raise FailureError(Code.PATH_TAKEN, f"ingress_path: {path} equals or shadows {held}, of endpoint {holder}")
 
 

@@ -14,15 +14,17 @@ from inferfleet.decide.cluster.objects.changes import Apply, changes, starting
 from inferfleet.decide.cluster.objects.desired import desired_objects
 from inferfleet.decide.cluster.observation.diagnosis import redacted
 from inferfleet.decide.cluster.traffic import traffic_of
+from inferfleet.decide.cluster.traffic.paths import custom_path, path_conflict
 from inferfleet.flows.cluster.cache_job import ensure_runtime
 from inferfleet.flows.cluster.check_jobs import keep_jobs
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.failures import outdated, store_failures
 from inferfleet.model.failure import Code, Failure, FailureError, failure
-from inferfleet.model.kinds import BUDGET, GANG, JOB, POD, SERVICE, WORKLOADS, Objects, Ref
+from inferfleet.model.kinds import BUDGET, CONFIG_MAP, GANG, JOB, POD, ROUTE, SERVICE, WORKLOADS, Objects, Ref
 from inferfleet.model.resources import Partition
 from inferfleet.model.state.assignment import Work
 from inferfleet.model.state.observation import ApplyFailure, Observation
+from inferfleet.router.table import ENTRY_LABEL
 
 CONFLICT_ATTEMPTS = 5
 
@@ -40,6 +42,7 @@ class _Writer:
     observation: Observation | None
     ours: Objects
     ensure_runtime: Callable[[str, str], None]
+    routed: Callable[[], Mapping[str, Objects]]
     foreign: list[Ref] = field(default_factory=list)
     created: Objects = field(default_factory=dict)
 
@@ -75,6 +78,9 @@ class _Writer:
         traffic = traffic_of(assignment)
         held_back = traffic.held_back(starting(desired, self.ours), lambda *source: kube.list(*source)[0])
         due = changes(assignment, desired, self.ours, self.observation, self.foreign, held_back, time.time())
+        first_path = custom_path(assignment.endpoint, desired) if due.apply and not self.ours else None
+        if first_path and (conflict := path_conflict(assignment.endpoint, first_path, self.routed())):
+            return conflict
         statuses = {name: self.observation.of(name) for name in work.renderings} if self.observation else {}
         if any(ref.kind in (*WORKLOADS, JOB) for ref in due.apply) or any(s.runtime_missing for s in statuses.values()):
             for rendering in work.renderings.values():
@@ -138,6 +144,16 @@ def _list(context: ClusterContext, works: Mapping[str, Work], observed: Collecti
     return list_ours(context.kube, context.sources, chosen, cached=True)[0]
 
 
+def _routed(context: ClusterContext) -> dict[str, Objects]:
+    """By endpoint: its routes, and its entries in the router's table."""
+    ours, found = selector(context.settings.installation), dict[str, Objects]()
+    for kind, chosen in ((ROUTE, ours), (CONFIG_MAP, f"{ours},{ENTRY_LABEL}=route")):
+        sources = [source for source in context.sources if source[0] is kind]
+        for name, objects in list_ours(context.kube, sources, chosen, cached=True)[0].items() if sources else ():
+            found[name] = found.get(name, {}) | objects
+    return found
+
+
 def _apply_all(
     context: ClusterContext, works: Mapping[str, Work], failed_before: Collection[str]
 ) -> dict[str, Failure | None]:
@@ -148,11 +164,11 @@ def _apply_all(
     except FailureError as error:
         return dict.fromkeys(works, error.failure)
     outcomes: dict[str, Failure | None] = {}
-    ensure_once = cache(partial(ensure_runtime, context))
+    ensure_once, routed = cache(partial(ensure_runtime, context)), cache(partial(_routed, context))
 
     def attempt(name: str) -> None:
         try:
-            writer = _Writer(context, works[name], observations.get(name), listed.get(name, {}), ensure_once)
+            writer = _Writer(context, works[name], observations.get(name), listed.get(name, {}), ensure_once, routed)
             outcomes[name] = writer.run(failed_before=name in failed_before)
         except Exception as error:
             log_error("could not reconcile", error, endpoint=name)

@@ -162,3 +162,8 @@ def _spelled(value: Any) -> str:
         parts = [_spelled(part) for part in value]
         return ", ".join(sorted(parts) if isinstance(value, set) else parts)
     return str(plain_text(value))
+
+
+def overlap(path: str, other: str) -> bool:
+    """Whether two ingress paths are equal, or one lies below the other."""
+    return f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/")

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 
 from inferfleet.decide.cluster.live import Live, was_written_by_us
-from inferfleet.decide.cluster.router.route import path_in_table
-from inferfleet.decide.cluster.traffic.route import routed_path
-from inferfleet.model.api.item import PATH_ROOT
+from inferfleet.decide.cluster.traffic.paths import custom_path
 from inferfleet.model.state.assignment import Work
 from inferfleet.model.state.observation import MOST_ORPHANS, Heartbeat, Observation
 
@@ -20,12 +18,12 @@ def heartbeat_of(
     """`unassigned` are the endpoints that have objects with our labels here, and no assignment."""
     orphans = sorted(name for name in unassigned if any(map(was_written_by_us, live(name).objects.values())))
     unaccounted = [*orphans, *(name for name, observation in observations.items() if observation.found)]
-    paths = {name: routed_path(objects := live(name).objects) or path_in_table(objects) for name in unaccounted}
+    paths = {name: custom_path(name, live(name).objects) for name in unaccounted}
     return Heartbeat(
         at=now,
         tried_at=now,
         gpus=sum(work.assignment.gpus for work in works.values() if not work.placed),
         cached=sorted({identity for observation in observations.values() for identity in observation.cached}),
         orphans=orphans[:MOST_ORPHANS],
-        paths={name: path for name, path in paths.items() if path and path != f"{PATH_ROOT}/{name}"},
+        paths={name: path for name, path in paths.items() if path},
     )
