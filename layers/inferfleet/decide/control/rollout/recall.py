@@ -41,5 +41,7 @@ def recalled(snapshot: Snapshot, record: Endpoint) -> Releases:
     rejected = {revision} if phase in ("rolling_back", "rolled_back") else set()
     if obeyed and obeyed.action == "rollback" and status.failure.code is Code.ABORTED:
         rejected |= {obeyed.revision, revision} if phase == "superseded" else {obeyed.revision}
-    cause = failure(status.failure.code, "the cause was lost with the state table")
+    # Status may show a cluster's own trouble in place of the revision's, and that is never why one failed.
+    code = Code.UNACCOUNTED if status.failure.stage == "cluster" else status.failure.code
+    cause = failure(code, "the cause was lost with the state table")
     return releases.but(blocked=dict.fromkeys(sorted(rejected - {str(status.revision)}), cause) | releases.blocked)
