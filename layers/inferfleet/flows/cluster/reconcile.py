@@ -149,7 +149,7 @@ def _routed(context: ClusterContext) -> dict[str, Objects]:
     ours, found = selector(context.settings.installation), dict[str, Objects]()
     for kind, chosen in ((ROUTE, ours), (CONFIG_MAP, f"{ours},{ENTRY_LABEL}=route")):
         sources = [source for source in context.sources if source[0] is kind]
-        for name, objects in list_ours(context.kube, sources, chosen, cached=True)[0].items() if sources else ():
+        for name, objects in list_ours(context.kube, sources, chosen, cached=True)[0].items():
             found[name] = found.get(name, {}) | objects
     return found
 

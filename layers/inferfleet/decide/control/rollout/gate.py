@@ -92,7 +92,7 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
     clusters, step = watched(snapshot, record, rollout), rollout.step
     if rollout.state is RolloutState.PAUSED:
         return Wait("paused", "paused until `rollout resume`")
-    if blind := next(filter(None, (_blindness(snapshot, record.name, rollout, cluster) for cluster in clusters)), None):
+    if blind := next(filter(None, (_blindness(snapshot, rollout, cluster) for cluster in clusters)), None):
         return Wait("paused", blind)
     if rollout.held and step is None and not rollout.clusters_in(ClusterPhase.WAITING):
         return Wait("holding", "make the canary the spec to promote it, or remove it to roll it back")
@@ -105,11 +105,11 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
     return _outage(snapshot, record, rollout)
 
 
-def _blindness(snapshot: Snapshot, name: str, rollout: Rollout, cluster: Watched) -> str | None:
+def _blindness(snapshot: Snapshot, rollout: Rollout, cluster: Watched) -> str | None:
     """Why the revision cannot be judged in this cluster at present."""
     condition, verdict = snapshot.clusters[cluster.id], cluster.verdict
     if cluster.observed.unreachable:
-        skip = f"; `inferfleet rollout skip {name} --in {condition.region}` goes on without it"
+        skip = f"; `inferfleet rollout skip {snapshot.record.name} --in {condition.region}` goes on without it"
         advice = skip if len(rollout.clusters) > 1 else "; it catches up when it is back"
         return clip(cluster.observed.unreachable.message, LONGEST_MESSAGE - len(advice)) + advice
     if rollout.clusters[cluster.id].checking and (checks := cluster.checks) and checks.outcome == "blocked":
