@@ -18,5 +18,15 @@ def _events() -> Any:
     return client(boto3.Session(), "events", resources().settings.home_region)
 
 
+@cache
+def _installed_at() -> float:
+    """The failure queue is as old as the stack."""
+    sqs = client(boto3.Session(), "sqs", resources().settings.home_region)
+    url = sqs.get_queue_url(QueueName=f"{resources().prefix}-control-failures")["QueueUrl"]
+    return float(
+        sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["CreatedTimestamp"])["Attributes"]["CreatedTimestamp"]
+    )
+
+
 def handler(event: Json, context: LambdaContext) -> Json:
-    return announce(_events(), resources(), DynamoDBStreamEvent(event).records)
+    return announce(_events(), resources(), DynamoDBStreamEvent(event).records, _installed_at)

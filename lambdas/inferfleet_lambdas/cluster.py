@@ -14,7 +14,7 @@ from inferfleet.adapters.store.lease import Lease
 from inferfleet.adapters.store.records import Records
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.model.regions import sts_region
-from inferfleet.model.resources import ROUTER_FOLDER
+from inferfleet.model.resources import CLUSTER_VARIABLE, ROUTER_FOLDER
 from inferfleet_lambdas.installation import code_folder, resources, starter
 
 
@@ -22,12 +22,12 @@ from inferfleet_lambdas.installation import code_folder, resources, starter
 def cluster_context() -> ClusterContext:
     names, session, region = resources(), boto3.Session(), os.environ["AWS_REGION"]
     settings = names.settings
-    at_home, cluster_id = session, settings.cluster_in[region]
+    at_home, cluster_id = session, os.environ.get(CLUSTER_VARIABLE, region)
     if settings.account_of(cluster_id) != settings.account:
         role = names.arn("iam", f"role/{names.home_role(cluster_id)}")
         at_home = assuming(session, role, sts_region(region, settings.home_region))
     records = Records(client(at_home, "dynamodb", settings.home_region), names.state_table)
-    start_survey = starter(session, region, "survey")
+    start_survey = starter(session, region, names.function("survey", cluster_id))
     return ClusterContext(
         settings=settings,
         cluster_id=cluster_id,

@@ -18,7 +18,7 @@ from inferfleet_lambdas.installation import resources, starter
 def control() -> Control:
     names, session = resources(), boto3.Session()
     home = names.settings.home_region
-    dynamodb, start_pin = client(session, "dynamodb", home), starter(session, home, "pin")
+    dynamodb, start_pin = client(session, "dynamodb", home), starter(session, home, names.function("pin"))
     return Control(
         settings=names.settings,
         items=Items(dynamodb, names.endpoints_table),

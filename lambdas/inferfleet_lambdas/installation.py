@@ -23,7 +23,7 @@ def resources() -> Resources:
     return Resources(Settings.model_validate_json((code_folder() / SETTINGS_FILE).read_bytes()))
 
 
-def starter(session: boto3.Session, region: str, handler: str) -> Callable[[Json], None]:
-    """Gives a function that invokes another handler and does not wait for it."""
-    functions, name = client(session, "lambda", region, HASTY), resources().function(handler)
+def starter(session: boto3.Session, region: str, name: str) -> Callable[[Json], None]:
+    """Gives a function that invokes another one and does not wait for it."""
+    functions = client(session, "lambda", region, HASTY)
     return lambda event: functions.invoke(FunctionName=name, InvocationType="Event", Payload=json.dumps(event))

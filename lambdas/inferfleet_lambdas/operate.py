@@ -1,18 +1,20 @@
 """The CLI asks for something that no item write can do."""
 
-from typing import Literal
-
+import boto3
 from aws_lambda_powertools.utilities.parser import parse
 from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import BaseModel
 
+from inferfleet.adapters.aws.clients import clients_of
 from inferfleet.decide.control.signals import Pruned
-from inferfleet.flows.control import keys, operate
+from inferfleet.flows.control import doctor, keys, operate, orders
 from inferfleet.model.api.keys import KeyName
+from inferfleet.model.api.moves import Order
 from inferfleet.model.base import Json
 from inferfleet.model.state.requests import CacheJob
 from inferfleet.model.state.router import ApiKey
 from inferfleet_lambdas.control import control
+from inferfleet_lambdas.installation import resources
 
 
 class OperateEvent(BaseModel):
@@ -21,10 +23,14 @@ class OperateEvent(BaseModel):
     plan: Json | None = None
     place: Json | None = None
     clusters: bool = False
-    order: Literal["cordon", "uncordon", "drain"] | None = None
+    order: Order | None = None
+    plan_order: Order | None = None
+    moves: list[str] | None = None
     weights: bool = False
     cache_job: CacheJob | None = None
     doctor: list[str] | None = None
+    check_tables: bool = False
+    tables: bool = False
     cluster_settings: bool = False
     check_drift: bool = False
     check: str | None = None
@@ -32,7 +38,7 @@ class OperateEvent(BaseModel):
     create_key: KeyName | None = None
     revoke_key: KeyName | None = None
     prune: str | None = None
-    region: str = ""
+    cluster: str = ""
     id: str = ""
     regions: list[str] = []
     rowless: bool = False
@@ -46,15 +52,25 @@ def handler(event: Json, context: LambdaContext) -> Json:
         case OperateEvent(place=dict(item)):
             return operate.preview_item(control(), item)[0].model_dump(mode="json")
         case OperateEvent(clusters=True):
-            return operate.list_clusters(control())
+            return orders.list_clusters(control())
         case OperateEvent(order=str(order)):
-            return operate.order_cluster(control(), asked.region, order)
+            return orders.order_cluster(control(), asked.cluster, order)
+        case OperateEvent(plan_order=str(order)):
+            return orders.plan_order(control(), asked.cluster, order)
+        case OperateEvent(moves=list(names)):
+            return orders.follow_moves(control(), asked.cluster, names)
         case OperateEvent(weights=True):
             return operate.weight_stores(control())
         case OperateEvent(cache_job=CacheJob() as job):
-            return operate.run_cache_job(control(), asked.region, asked.id, job)
-        case OperateEvent(doctor=list(regions)):
-            return operate.check_clusters(control(), regions)
+            return operate.run_cache_job(control(), asked.cluster, asked.id, job)
+        case OperateEvent(doctor=list(clusters)):
+            return operate.check_clusters(control(), clusters)
+        case OperateEvent(check_tables=True):
+            return {
+                "checks": [one.model_dump() for one in doctor.check_tables(clients_of(boto3.Session()), resources())]
+            }
+        case OperateEvent(tables=True):
+            return {"endpoints": resources().endpoints_table, "state": resources().state_table}
         case OperateEvent(cluster_settings=True):
             return control().settings.model_dump(mode="json", include={"clusters"}, exclude_unset=True)
         case OperateEvent(check_drift=True):

@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean, median
 
 from inferfleet.decide.control.placement.need import Need
@@ -66,10 +67,10 @@ def time_placement() -> float:
     """In processor time, which other work on the machine disturbs least. Returns the slowest median."""
     candidates, placement, rows, medians = fleet(30, 100, seed=1), Placement(regions=3), [], []
     for name, need in NEEDS.items():
-        runs = []
+        runs, needing = [], [replace(one, need=need) for one in candidates]
         for _ in range(21):
             started = time.process_time()
-            place(need, placement, candidates, None, 0)
+            place(placement, needing, None, 0)
             runs.append(1000 * (time.process_time() - started))
         medians.append(median(runs))
         rows.append([name, f"{medians[-1]:.1f}", f"{max(runs):.1f}"])

@@ -2,6 +2,7 @@
 
 import random
 
+from inferfleet.decide.control.placement.need import Need
 from inferfleet.decide.control.placement.ranking import Candidate
 from inferfleet.model.state.inventory import COMPUTE_CAPABILITY, Capacity, Inventory, Machine, Nodes, Offer, Pool, Stock
 
@@ -12,7 +13,7 @@ CAPACITIES: dict[Capacity, float] = {"on-demand": 1.0, "spot": 0.4}
 def fleet(regions: int, types: int, seed: int) -> list[Candidate]:
     """Every type is sold both ways and is in a pool with limits, and one offer in ten has nodes."""
     rng = random.Random(seed)
-    return [Candidate(f"xx-region-{index}", _inventory(rng, types)) for index in range(regions)]
+    return [Candidate(f"xx-region-{index}", _inventory(rng, types), Need()) for index in range(regions)]
 
 
 def _inventory(rng: random.Random, types: int) -> Inventory:

@@ -10,15 +10,8 @@ from inferfleet_cli.cluster import cluster
 from inferfleet_cli.options import Connect
 
 if TYPE_CHECKING:
-    from inferfleet.client.clusters import Order
     from inferfleet.model.api.preview import Preview
     from inferfleet.model.state.cluster import ClusterSummary
-
-_ORDERS: "dict[Order, str]" = {
-    "cordon": "Place nothing new in a cluster.",
-    "uncordon": "End a cordon or a drain. Nothing moves back.",
-    "drain": "Move placed endpoints away, new before old. Explicit target_regions stay.",
-}
 
 
 def _usd(price: float | None) -> str:
@@ -33,7 +26,7 @@ def _stock_rows(summary: "ClusterSummary") -> list[tuple[object, ...]]:
                 counted = [sum(group.free) for group in offer.nodes if group.free is not None]
                 free = sum(counted) if len(counted) == len(offer.nodes) else "unknown"
                 total = sum(group.count * group.gpus for group in offer.nodes)
-                rows.append((summary.region, name, stock.machine.gpu_name, capacity, total, free, _usd(offer.price)))
+                rows.append((summary.id, name, stock.machine.gpu_name, capacity, total, free, _usd(offer.price)))
     return rows
 
 
@@ -48,7 +41,8 @@ def list_clusters(connect: Connect, output: str) -> None:
     found = clusters(connect())
     rows = [
         (
-            *(one.region, one.name, one.health, "yes" if one.enabled else "no", one.gpus_assigned),
+            *(one.id, one.region, one.name, one.order if one.order == "evacuating" else one.health),
+            *("yes" if one.enabled else "no", one.gpus_assigned),
             "-" if one.gpu_limit is None else one.gpu_limit,
             sum(any(o.pools for o in s.offers.values()) for s in one.inventory.types.values())
             if one.inventory
@@ -58,30 +52,23 @@ def list_clusters(connect: Connect, output: str) -> None:
         )
         for one in found
     ]
-    head = ("REGION", "NAME", "HEALTH", "ENABLED", "GPUS ASSIGNED", "LIMIT", "LAUNCHABLE TYPES", "TAGS", "MESSAGE")
+    head = (
+        "ID",
+        "REGION",
+        "NAME",
+        "HEALTH",
+        "ENABLED",
+        "GPUS ASSIGNED",
+        "LIMIT",
+        "LAUNCHABLE TYPES",
+        "TAGS",
+        "MESSAGE",
+    )
     stock = show.table(
-        ("REGION", "TYPE", "GPU", "CAPACITY", "GPUS", "FREE", "USD/NODE-HOUR"),
+        ("CLUSTER", "TYPE", "GPU", "CAPACITY", "GPUS", "FREE", "USD/NODE-HOUR"),
         [r for one in found for r in _stock_rows(one)],
     )
     show.emit(output, [one.model_dump(mode="json") for one in found], lambda: f"{show.table(head, rows)}\n\n{stock}")
-
-
-def _add_order(what: "Order", text: str) -> None:
-    @cluster.command(what, help=text)
-    @click.argument("where", metavar="REGION")
-    @options.output
-    @options.connected
-    def order(connect: Connect, where: str, output: str) -> None:
-        from inferfleet.client import clusters
-        from inferfleet_cli import show
-
-        after = clusters.order(connect(), where, what)
-        line = f"{where}: {after.health}, {'takes' if after.enabled else 'takes no'} new placements"
-        show.emit(output, after.model_dump(mode="json", exclude={"inventory"}), lambda: line)
-
-
-for _what, _text in _ORDERS.items():
-    _add_order(_what, _text)
 
 
 def _candidates(preview: "Preview") -> str:

@@ -19,8 +19,10 @@ from inferfleet_cli import (
     keys,
     onboarding,
     operations,
+    orders,
     rollouts,
     sandbox,
+    tables,
     weights,
 )
 
@@ -32,7 +34,7 @@ def cli() -> None:
 
 for module in (
     *(onboarding, endpoints, changes, describe, invoke, keys, checks, rollouts, operations),
-    *(capacity, weights, dashboard, cluster, sandbox, completion),
+    *(capacity, weights, dashboard, cluster, orders, tables, sandbox, completion),
 ):
     for command in module.COMMANDS:
         cli.add_command(command)

@@ -11,8 +11,11 @@ from inferfleet_cli.options import Connect
 _MARKS = {"pass": "green", "fail": "red", "unknown": "yellow", "unused": None}
 
 
-def _ask_for_cluster(region: str, names: list[str]) -> str:
-    return str(click.prompt(f"Which cluster in {region}?", type=click.Choice(names), err=True))
+def _ask_for_clusters(region: str, names: list[str]) -> list[str]:
+    def parse(answer: str) -> list[str]:
+        return [click.Choice(names).convert(name, None, None) for name in answer.replace(",", " ").split() or [answer]]
+
+    return list(click.prompt(f"Which clusters in {region}? ({', '.join(names)})", value_proc=parse, err=True))
 
 
 @click.command()
@@ -23,7 +26,7 @@ def _ask_for_cluster(region: str, names: list[str]) -> str:
 @click.option("--region", "home_region", help="The installation's home region. By default the AWS profile's.")
 @options.regions("Where to look for clusters. By default, every enabled region.")
 @click.option(
-    "--cluster", "clusters", metavar="[REGION=]NAME", multiple=True, help="The choice where a region has several."
+    "--cluster", "clusters", metavar="[REGION=]NAME", multiple=True, help="One to use, where a region has several."
 )
 @click.option("--namespace", "namespaces", multiple=True, help="A namespace that items may name.")
 @click.option("--gateway", metavar="NAMESPACE/NAME", help="The Gateway that each cluster has.")
@@ -62,20 +65,18 @@ def init(
         clusters=clusters,
         namespaces=namespaces,
         gateway={"name": name, "namespace": namespace, "controller": controller} if gateway else None,
-        choose=_ask_for_cluster if sys.stdin.isatty() else None,
+        choose=_ask_for_clusters if sys.stdin.isatty() else None,
     )
     files = [str(file) for file in scaffold.write_app(directory, draft.settings, overwrite=force)]
     notes = draft.notes + ([] if find_spec("aws_cdk") else ["the app needs inferfleet's `cdk` extra; install it"])
     found = draft.settings["clusters"]
-    rows = [
-        (region, one["name"], one["nodes"], "in its VPC" if "vpc" in one else "no VPC") for region, one in found.items()
-    ]
+    rows = [(id, one["name"], one["nodes"], "in its VPC" if "vpc" in one else "no VPC") for id, one in found.items()]
     lines = [
-        show.table(("REGION", "CLUSTER", "NODES", "FUNCTIONS"), rows),
+        show.table(("ID", "CLUSTER", "NODES", "FUNCTIONS"), rows),
         *(f"note: {show.safe(note)}" for note in notes),
         f"\nWrote {' and '.join(files)}. Next, in that folder:",
         *(
-            f"  inferfleet cluster rbac --region {one} | kubectl apply -f -   # on {found[one]['name']}"
+            f"  inferfleet cluster rbac --cluster {one} | kubectl apply -f -   # on {found[one]['name']}"
             for one in found
         ),
         "  npx aws-cdk bootstrap && npx aws-cdk deploy --all",
@@ -85,19 +86,19 @@ def init(
 
 
 @click.command()
-@options.regions("The clusters to check. By default, all.")
+@options.regions("The clusters to check, by region or id. By default, all.")
 @click.option("--strict", is_flag=True, help="Exit with 1 also if a check could not be made.")
 @options.output
 @options.connected
 def doctor(connect: Connect, regions: list[str], strict: bool, output: str) -> None:
-    """Check each cluster from its own functions; exit with 1 if a check fails."""
+    """Check the tables, and each cluster from its own functions; exit with 1 if a check fails."""
     from inferfleet.client.doctor import diagnose
     from inferfleet_cli import show
 
     checks, lines = diagnose(connect(), regions), []
     for index, check in enumerate(checks):
-        if not index or (checks[index - 1].region, checks[index - 1].function) != (check.region, check.function):
-            lines.append(click.style(f"{check.region}, from {check.function}", bold=True))
+        if not index or (checks[index - 1].cluster, checks[index - 1].function) != (check.cluster, check.function):
+            lines.append(click.style(f"{check.cluster or check.region}, from {check.function}", bold=True))
         mark = click.style(f"{check.outcome:8}", fg=_MARKS[check.outcome])
         lines.append(f"  {mark} {check.check:13} {show.safe(check.message)}")
         if check.fix:

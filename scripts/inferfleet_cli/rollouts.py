@@ -138,6 +138,19 @@ def rollback(connect: Connect, name: str, to: str | None, **how: Any) -> None:
     report(connect(), [rollouts.rollback(connect(), name, to)], **how)
 
 
+@click.command()
+@click.argument("name")
+@options.regions("Where to restart. By default, everywhere.")
+@options.waiting
+@options.connected
+def restart(connect: Connect, name: str, regions: list[str], **how: Any) -> None:
+    """Replace an endpoint's pods, with the steps, checks and approvals of any rollout."""
+    from inferfleet.client import rollouts
+    from inferfleet_cli.outcome import report
+
+    report(connect(), [rollouts.restart(connect(), name, regions)], **how)
+
+
 rollout.add_command(history)
 rollout.add_command(rollback)
-COMMANDS = [rollout, history, rollback]
+COMMANDS = [rollout, history, rollback, restart]

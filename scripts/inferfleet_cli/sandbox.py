@@ -44,7 +44,12 @@ def sandbox() -> None:
 
 @sandbox.command()
 @directory
-@click.option("--regions", default="us-east-1,eu-west-1,ap-northeast-1", show_default=True, help="The first is home.")
+@click.option(
+    "--regions",
+    default="us-east-1,eu-west-1,ap-northeast-1",
+    show_default=True,
+    help="The first is home. A suffix, as in us-east-1-green, names a further cluster.",
+)
 @click.option("--gpus", type=click.IntRange(min=0), default=64, show_default=True, help="GPUs per cluster.")
 @click.option("--router", is_flag=True, help="Carry requests through the router, which asks for keys.")
 @engine
@@ -78,15 +83,34 @@ def down(directory: Path) -> None:
 
 
 @sandbox.command()
-@click.argument("region")
-@click.argument("state", type=click.Choice(["down", "up", "throttle", "hang"], case_sensitive=False))
+@click.argument("cluster")
+@click.argument(
+    "state",
+    type=click.Choice(["down", "up", "throttle", "hang", "balancer-lags", "balancer-refuses"], case_sensitive=False),
+)
 @directory
-def fault(region: str, state: str, directory: Path) -> None:
-    """Cut off, slow or restore a cluster's API."""
+def fault(cluster: str, state: str, directory: Path) -> None:
+    """Cut off or slow a cluster's API, or hold its load balancer back. `up` ends either."""
     with _sandbox_errors():
         from inferfleet_sandbox import control
 
-        control.fault(directory, region, state)
+        control.fault(directory, cluster, state)
+
+
+@sandbox.command()
+@click.option(
+    "--latency", type=click.IntRange(0, 900), default=0, help="Milliseconds for a round trip between regions."
+)
+@click.option("--cold", is_flag=True, help="Start a new process for every invocation of a function.")
+@click.option("--batches", type=click.IntRange(1, 10), help="A queue's batches that run at once. By default its limit.")
+@directory
+def aws(latency: int, cold: bool, batches: int | None, directory: Path) -> None:
+    """Make AWS slower or busier. With no option it is as it was at the start."""
+    with _sandbox_errors():
+        from inferfleet_sandbox import control
+        from inferfleet_sandbox.aws.calls import CallLog, Faults
+
+        CallLog(control.running(directory).aws).set_faults(Faults(latency=latency / 1000, cold=cold, batches=batches))
 
 
 @click.command()

@@ -95,13 +95,17 @@ def headline(item: Json) -> str:
 
 
 def endpoint(item: Json) -> str:
+    def place(region: str, one: Json) -> str:
+        clusters = [str(id) for id in (one.get("cluster"), one.get("moving_to")) if id]
+        return region if clusters in ([], [region]) else f"{region} ({' to '.join(clusters)})"
+
     def canary(one: Json) -> str:
         held = as_map(one.get("canary"))
         return f"{held.get('revision')} at {held.get('weight')}%" if held else "-"
 
     rows = [
         (
-            region,
+            place(region, one),
             one.get("state"),
             _ready([one]),
             one.get("revision"),

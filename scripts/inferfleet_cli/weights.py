@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from inferfleet.client.weights import Stores, Verb
     from inferfleet.model.base import Json
 
-clusters = click.option("--cluster", "regions", metavar="REGION", multiple=True, help="By default every cluster.")
+clusters = click.option("--cluster", "regions", metavar="ID", multiple=True, help="Or a region. By default all.")
 mirrors_only = click.option("--mirrors-only", is_flag=True, help="Leave out the shared caches, which take a Job each.")
 
 

@@ -1,21 +1,20 @@
 """Start, stop and break a sandbox."""
 
 import fcntl
-import socket
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from inferfleet_sandbox.errors import SandboxError
 from inferfleet_sandbox.folder import Folder
 from inferfleet_sandbox.processes import Processes
 
-__all__ = ["DEFAULT_REGIONS", "FAULTS", "Fault", "SandboxError", "down", "fault", "up"]
+__all__ = ["DEFAULT_REGIONS", "FAULTS", "SandboxError", "down", "fault", "up"]
 
 DEFAULT_REGIONS = ("us-east-1", "eu-west-1", "ap-northeast-1")
-Fault = Literal["up", "down", "throttle", "hang"]
 Engine = Literal["stand-in", "vllm"]
-FAULTS: tuple[Fault, ...] = get_args(Fault)
+API_FAULTS, BALANCER_FAULTS = ("down", "throttle", "hang"), ("balancer-lags", "balancer-refuses")
+FAULTS = ("up", *API_FAULTS, *BALANCER_FAULTS)
 
 
 def up(
@@ -30,7 +29,7 @@ def up(
 ) -> dict[str, Any]:
     """Start a sandbox that outlives the caller, and return the content of its `sandbox.json`.
 
-    A region may have a suffix, as in `us-east-1-green`, which makes that its cluster's id. `overrides` is merged into
+    A region may have a suffix, as in `us-east-1-green`, which names a further cluster there. `overrides` is merged into
     the settings: maps key by key, anything else whole. With `traefik` the real Traefik is each cluster's gateway, which
     needs the network namespace that `inferfleet_sandbox.isolated` makes. With the engine `vllm`, vLLM pods run the
     real server.
@@ -74,22 +73,31 @@ def down(directory: Path) -> None:
         folder.release()
 
 
-def fault(directory: Path, region: str, state: str) -> None:
-    """Change how a cluster's API treats inferfleet. Pods, the gateway and the admin kubeconfig are unaffected."""
-    if state not in FAULTS:
-        raise SandboxError(f"unknown state {state!r}; the states are {', '.join(FAULTS)}")
+def running(directory: Path) -> Folder:
     folder = Folder(directory.resolve())
     if not folder.description.exists():
         raise SandboxError(f"no sandbox is up in {folder.root}")
-    regions = sorted(path.name for path in folder.clusters.iterdir())
-    if region not in regions:
-        raise SandboxError(f"the sandbox has no region {region!r}; it has {', '.join(regions)}")
+    return folder
+
+
+def fault(directory: Path, cluster: str, state: str) -> None:
+    """Change how a cluster's API treats inferfleet, or how its load balancer follows routes. `up` ends either.
+
+    Pods and the admin kubeconfig are unaffected. A region stands for its only cluster.
+    """
+    if state not in FAULTS:
+        raise SandboxError(f"unknown state {state!r}; the states are {', '.join(FAULTS)}")
+    folder = running(directory)
+    ids = sorted(path.name for path in folder.clusters.iterdir())
+    named = (
+        [cluster] if cluster in ids else [id for id in ids if id.startswith(f"{cluster}-") and cluster[-1].isdigit()]
+    )
+    if len(named) != 1:
+        raise SandboxError(f"the sandbox has no cluster {cluster!r}; it has {', '.join(ids)}")
     try:
-        with socket.socket(socket.AF_UNIX) as proxy:
-            proxy.settimeout(10)
-            proxy.connect(str(folder.socket(region, "fault")))
-            proxy.sendall(f"{state}\n".encode())
-            if not proxy.recv(16):
-                raise ConnectionResetError("no answer")
+        if state not in BALANCER_FAULTS:
+            folder.ask(named[0], "fault", state)
+        if state not in API_FAULTS and folder.socket(named[0], "balancer").exists():
+            folder.ask(named[0], "balancer", state)
     except OSError as error:
-        raise SandboxError(f"the sandbox does not answer ({error}); see {folder.log('eks_proxy')}") from error
+        raise SandboxError(f"the sandbox does not answer ({error}); see {folder.logs}") from error

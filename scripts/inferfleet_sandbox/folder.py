@@ -1,6 +1,7 @@
 """Where a sandbox keeps its files."""
 
 import shutil
+import socket
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,8 +48,8 @@ class Folder:
     def plan(self) -> Path:
         return self.run / "plan.json"
 
-    def volumes(self, region: str) -> Path:
-        return self.run / "volumes" / region
+    def volumes(self, cluster: str) -> Path:
+        return self.run / "volumes" / cluster
 
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
@@ -57,8 +58,19 @@ class Folder:
         """A file that one of the sandbox's processes creates to say how far it has come."""
         return self.run / f"{name}.reached"
 
-    def socket(self, region: str, purpose: str) -> Path:
-        return (self.run / "sockets").readlink() / f"{region}.{purpose}"
+    def ask(self, cluster: str, purpose: str, line: str) -> str:
+        """Sends a line to one of a cluster's sockets, and returns the line that comes back."""
+        with socket.socket(socket.AF_UNIX) as peer:
+            peer.settimeout(30)
+            peer.connect(str(self.socket(cluster, purpose)))
+            peer.sendall(f"{line}\n".encode())
+            with peer.makefile() as stream:
+                if not (answer := stream.readline()):
+                    raise ConnectionResetError("no answer")
+        return answer
+
+    def socket(self, cluster: str, purpose: str) -> Path:
+        return (self.run / "sockets").readlink() / f"{cluster}.{purpose}"
 
     def claim(self) -> None:
         try:

@@ -11,7 +11,7 @@ from inferfleet_sandbox.plan import HANDLERS, LOOPBACK, Plan, Site
 Command = list[str | Path]
 
 # Nothing is inherited: a proxy variable would divert loopback traffic, and KUBERNETES_* would name another cluster.
-ENVIRONMENT = {"GOGC": "200"}
+ENVIRONMENT = {"GOGC": "400"}
 QPS = 1000
 
 # No node lifecycle controller: the nodes send no heartbeats. `services/proxy` still reads Endpoints.
@@ -59,11 +59,11 @@ def apiserver(programs: Path, plan: Plan, site: Site) -> Command:
     authority = b64encode(site.certificates.authority.encode()).decode()
     admin = _kubeconfig(site, {"server": site.api_url, "certificate-authority-data": authority}, site.admin_token)
     _write(site.kubeconfig, admin)
-    webhook = _kubeconfig(site, {"server": f"http://{LOOPBACK}:{plan.token_port}/{site.region}"})
+    webhook = _kubeconfig(site, {"server": f"http://{LOOPBACK}:{plan.token_port}/{site.id}"})
     return [
         programs / "kube-apiserver",
         f"--etcd-servers=http://{LOOPBACK}:{plan.etcd_port}",
-        f"--etcd-prefix=/{site.region}",
+        f"--etcd-prefix=/{site.id}",
         f"--bind-address={LOOPBACK}",
         f"--advertise-address={LOOPBACK}",
         f"--secure-port={site.api_port}",
@@ -136,7 +136,7 @@ def _write(path: Path, content: Json) -> Path:
 
 
 def _kubeconfig(site: Site, cluster: Json, token: str | None = None) -> Json:
-    name = site.region
+    name = site.id
     return {
         "apiVersion": "v1",
         "kind": "Config",
@@ -149,7 +149,7 @@ def _kubeconfig(site: Site, cluster: Json, token: str | None = None) -> Json:
 
 def _egress(plan: Plan, site: Site) -> Json:
     """Every dial of a pod, a Service or a node goes to the stand-ins' socket, and never to the network."""
-    transport = {"uds": {"udsName": str(plan.folder.socket(site.region, "pods"))}}
+    transport = {"uds": {"udsName": str(plan.folder.socket(site.id, "pods"))}}
     return {
         "apiVersion": "apiserver.k8s.io/v1beta1",
         "kind": "EgressSelectorConfiguration",

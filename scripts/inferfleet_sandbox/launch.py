@@ -37,17 +37,17 @@ def launch(plan: Plan, processes: Processes, progress: Callable[[str], None]) ->
         start_program("etcd", kubernetes.etcd(binaries, plan))
         processes.start("aws", *aws.emulator_command(plan.aws_port, folder.aws))
         processes.wait_until(partial(_listening, plan.etcd_port), "etcd")
-        for region, site in plan.sites.items():
-            start_program(f"{region}-apiserver", kubernetes.apiserver(binaries, plan, site))
-            start_module(f"{region}-standins", "standins", region)
+        for cluster, site in plan.sites.items():
+            start_program(f"{cluster}-apiserver", kubernetes.apiserver(binaries, plan, site))
+            start_module(f"{cluster}-standins", "standins", cluster)
         start_module("eks_proxy", "eks_proxy")
-        for region, site in plan.sites.items():
+        for cluster, site in plan.sites.items():
             # Started any sooner, the garbage collector would not see the custom kinds for 30 s.
-            processes.wait_until(folder.milestone(f"{region}-provisioned").exists, f"{region}-standins")
-            start_program(f"{region}-controller-manager", kubernetes.controller_manager(binaries, site))
-            start_program(f"{region}-scheduler", kubernetes.scheduler(binaries, site))
+            processes.wait_until(folder.milestone(f"{cluster}-provisioned").exists, f"{cluster}-standins")
+            start_program(f"{cluster}-controller-manager", kubernetes.controller_manager(binaries, site))
+            start_program(f"{cluster}-scheduler", kubernetes.scheduler(binaries, site))
             if traefik:
-                start_program(f"{region}-traefik", kubernetes.traefik(traefik, site), KUBECONFIG=str(site.kubeconfig))
+                start_program(f"{cluster}-traefik", kubernetes.traefik(traefik, site), KUBECONFIG=str(site.kubeconfig))
         processes.wait_until(folder.milestone("eks_proxy").exists, "eks_proxy")
         processes.wait_until(partial(_listening, plan.aws_port), "aws")
         try:
@@ -57,8 +57,8 @@ def launch(plan: Plan, processes: Processes, progress: Callable[[str], None]) ->
             aws.deploy(synthesized, env)
         except Exception as error:
             raise SandboxError(f"{str(error).rstrip()}\nThe emulator's log is {folder.log('aws')}") from error
-    for region in plan.sites:
-        processes.wait_until(folder.milestone(f"{region}-ready").exists, f"{region}-standins")
+    for cluster in plan.sites:
+        processes.wait_until(folder.milestone(f"{cluster}-ready").exists, f"{cluster}-standins")
 
     description = {
         "env": env,
@@ -66,12 +66,12 @@ def launch(plan: Plan, processes: Processes, progress: Callable[[str], None]) ->
         "kubectl": str(binaries / "kubectl"),
         "clusters": {
             site.id: {
-                "region": region,
+                "region": site.region,
                 "kubeconfig": str(site.kubeconfig),
                 "gateway_url": site.gateway_url,
                 "audit_log": str(site.audit_log),
             }
-            for region, site in plan.sites.items()
+            for cluster, site in plan.sites.items()
         },
     }
     folder.description.write_text(json.dumps(description, indent=2) + "\n")

@@ -37,7 +37,7 @@ HANDLERS = ("reconcile", "survey")
 
 
 class Site(BaseModel):
-    """One region's cluster."""
+    """One cluster."""
 
     id: str
     region: str
@@ -80,6 +80,7 @@ class Plan(BaseModel):
     folder: Folder
     settings: Settings
     sites: dict[str, Site]
+    """By id."""
     gpus: int
     traefik: bool
     engine: Path | None = None
@@ -107,19 +108,19 @@ def draw_up(folder: Folder, regions: Sequence[str], gpus: int, overrides: Mappin
             raise SandboxError("Traefik needs the official Gateway API schemas; name their folder in INFERFLEET_CRDS")
     pod_ranges = namespace.POD_RANGE.subnets(new_prefix=16)
     sites = {
-        region: Site(
+        cluster: Site(
             id=cluster,
             region=region,
-            files=folder.clusters / region,
+            files=folder.clusters / cluster,
             pod_range=pod_range,
-            certificates=issue(region),
+            certificates=issue(cluster),
             admin_token=secrets.token_hex(16),
             api_port=_reserve_port(),
             proxy_port=_reserve_port(),
             gateway_port=_reserve_port(),
             tunnel_port=_reserve_port(),
         )
-        for (region, cluster), pod_range in zip(_ids_by_region(regions).items(), pod_ranges, strict=False)
+        for (cluster, region), pod_range in zip(_regions_by_id(regions).items(), pod_ranges, strict=False)
     }
     return Plan(
         folder=folder,
@@ -135,15 +136,15 @@ def draw_up(folder: Folder, regions: Sequence[str], gpus: int, overrides: Mappin
     )
 
 
-def _ids_by_region(names: Sequence[str]) -> dict[str, str]:
+def _regions_by_id(names: Sequence[str]) -> dict[str, str]:
     """A cluster's id is its region, with or without a suffix: us-east-1 or us-east-1-green."""
     ids = {}
     for name in names:
         if not (found := re.fullmatch(rf"(?P<region>{REGION})(-[-a-z0-9]+)?", name.strip().lower())):
             raise SandboxError(f"region {name!r} must be an AWS region, such as us-east-1")
-        ids[found["region"]] = found[0]
+        ids[found[0]] = found["region"]
     if not ids or len(ids) < len(names):
-        raise SandboxError("name at least one region, and each region once")
+        raise SandboxError("name at least one region, and each cluster once")
     return ids
 
 
@@ -151,13 +152,13 @@ def _settings(sites: Mapping[str, Site], overrides: Mapping[str, Any]) -> Settin
     defaults = {
         "installation": "sandbox",
         "account": ACCOUNT,
-        "home_region": next(iter(sites)),
+        "home_region": next(iter(sites.values())).region,
         "allowed_namespaces": ["gco-inference", "team-b"],
         "allowed_service_accounts": ["model-reader"],
         "clusters": {
             site.id: {
                 "name": f"sandbox-{site.id}",
-                **({} if site.id == region else {"region": region}),
+                **({} if site.id == site.region else {"region": site.region}),
                 "model_claim": "models",
                 "access_entry": False,
                 "prices": _prices(index),
@@ -165,10 +166,12 @@ def _settings(sites: Mapping[str, Site], overrides: Mapping[str, Any]) -> Settin
                 "certificate_authority": base64.b64encode(site.certificates.authority.encode()).decode(),
                 "gateways": [{"name": "inference", "namespace": "gateway", "controller": "generic"}],
             }
-            for index, (region, site) in enumerate(sites.items())
+            for index, site in enumerate(sites.values())
         },
         "weights": {"allowed_buckets": ["sandbox-models"], "max_model_size": "8Gi"},
-        "allowed_queues": [f"arn:aws:sqs:{region}:{ACCOUNT}:*" for region in sites],
+        "allowed_queues": [
+            f"arn:aws:sqs:{region}:{ACCOUNT}:*" for region in dict.fromkeys(one.region for one in sites.values())
+        ],
         "timings": {
             "sweep_seconds": 5,
             "drain_seconds": 0.5,
@@ -186,9 +189,9 @@ def _settings(sites: Mapping[str, Site], overrides: Mapping[str, Any]) -> Settin
         settings = Settings.model_validate(_merged(defaults, overrides))
     except ValidationError as invalid:
         raise SandboxError("invalid settings: " + "; ".join(problems(invalid))) from None
-    written, ids = settings.model_dump(), {region: site.id for region, site in sites.items()}
-    if settings.cluster_in != ids:
-        raise SandboxError(f"the settings' clusters must be the sandbox's regions: {', '.join(ids.values())}")
+    written = settings.model_dump()
+    if {id: settings.region_of(id) for id in settings.clusters} != {id: site.region for id, site in sites.items()}:
+        raise SandboxError(f"the settings' clusters must be the sandbox's regions: {', '.join(sites)}")
     for site in sites.values():
         for gateway in written["clusters"][site.id]["gateways"]:
             gateway["url"] = gateway["url"] or site.gateway_url
@@ -196,7 +199,7 @@ def _settings(sites: Mapping[str, Site], overrides: Mapping[str, Any]) -> Settin
 
 
 def _prices(index: int) -> Json:
-    """Each region is a tenth dearer than the one before, and spot costs 40%."""
+    """Each cluster is a tenth dearer than the one before, and spot costs 40%."""
     dearer = 1 + index / 10
     return {
         name: {"on_demand": round(usd * dearer, 3), "spot": round(usd * dearer * 0.4, 3)}

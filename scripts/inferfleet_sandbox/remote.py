@@ -26,16 +26,27 @@ from inferfleet_sandbox.folder import Folder
 
 T = TypeVar("T")
 NAMESPACE = "gco-inference"
+# A wait ends when its condition holds, so this costs nothing, and has to cover the slowest machine.
+PATIENCE_SECONDS = 240
 
 
-def until(condition: Callable[[], T | None], timeout: float = 60, every: float = 0.05) -> T:
-    """The first result that is true."""
-    deadline = time.monotonic() + timeout
+def until(condition: Callable[[], T | None], timeout: float = PATIENCE_SECONDS, every: float | None = None) -> T:
+    """The first result that is true. Unless told how often to ask, it asks less often as the wait grows."""
+    started = time.monotonic()
     while not (result := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - started) > timeout:
             raise TimeoutError(f"not true within {timeout} s")
-        time.sleep(every)
+        time.sleep(every or min(0.05 + waited / 8, 0.4))
     return result
+
+
+class ByCluster(dict[str, T]):
+    """By id. A region whose clusters all have a suffix stands for the first."""
+
+    def __missing__(self, region: str) -> T:
+        if found := [one for id, one in self.items() if id.startswith(f"{region}-")]:
+            return found[0]
+        raise KeyError(region)
 
 
 class Admin:
@@ -79,9 +90,9 @@ class Remote:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.described: Json = json.loads(Folder(directory).description.read_bytes())
-        self._by_region = {one.get("region", cluster): one for cluster, one in self.described["clusters"].items()}
-        self.regions = list(self._by_region)
-        self.clusters = {region: Admin(Path(one["kubeconfig"])) for region, one in self._by_region.items()}
+        self._described = ByCluster[Json](self.described["clusters"])
+        self.regions = list(dict.fromkeys(one.get("region", id) for id, one in self._described.items()))
+        self.clusters = ByCluster({id: Admin(Path(one["kubeconfig"])) for id, one in self._described.items()})
         self.table = self.described["endpoints_table"]
         self.calls = CallLog(Folder(directory).aws)
         self._clients = Clients(self.described["env"])
@@ -130,9 +141,9 @@ class Remote:
         return self._http.request("POST", url, json=sent, **options)
 
     def gateway_url(self, region: str) -> str:
-        return str(self._by_region[region]["gateway_url"])
+        return str(self._described[region]["gateway_url"])
 
     def audit(self, region: str) -> list[Json]:
         """inferfleet's requests to a cluster so far."""
-        text = Path(self._by_region[region]["audit_log"]).read_text()
+        text = Path(self._described[region]["audit_log"]).read_text()
         return [json.loads(line) for line in text.split("\n")[:-1]]

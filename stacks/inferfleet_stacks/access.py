@@ -1,5 +1,6 @@
 """Who may do what to the two tables. ARNs come from names, so that any stack can use these."""
 
+from aws_cdk import CfnOutput, RemovalPolicy, Stack
 from aws_cdk import aws_iam as iam
 
 from inferfleet.model.resources import CLUSTER_READS, CLUSTER_WRITES, Partition, Resources
@@ -44,3 +45,12 @@ def cluster_records(resources: Resources, cluster: str) -> list[iam.PolicyStatem
 def roles_in(account: str, role_arns: list[str]) -> iam.PrincipalBase:
     """Names the roles in a condition, since IAM refuses a principal not yet made, and drops a re-created one."""
     return iam.AccountPrincipal(account).with_conditions({"ArnEquals": {"aws:PrincipalArn": role_arns}})
+
+
+def export(policy: iam.ManagedPolicy, output: str, description: str) -> None:
+    """IAM deletes no policy that is attached, so it outlives the stack.
+
+    It names resources by ARNs that a reinstall gives again, and so goes on working for whoever has it.
+    """
+    policy.apply_removal_policy(RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE)
+    CfnOutput(Stack.of(policy), output, value=policy.managed_policy_arn, description=description)

@@ -20,6 +20,9 @@ RECONCILE_SECONDS = 60
 VISIBILITY = Duration.seconds(RECONCILE_SECONDS + 30)
 # A new account may run only 10 functions at once in a region, and a bulk apply must leave room for the others.
 MOST_RECONCILERS = 4
+BALANCER_ACTIONS = [
+    f"elasticloadbalancing:Describe{what}" for what in ("Listeners", "Rules", "TargetGroups", "TargetHealth")
+]
 CATALOGUE_ACTIONS = [
     "ec2:DescribeInstanceTypeOfferings",
     "ec2:DescribeInstanceTypes",
@@ -40,7 +43,7 @@ class ClusterStack(Stack):
         )
         self._resources, self._cluster_id = resources, cluster_id
         self._away = settings.account_of(cluster_id) != settings.account
-        alarms = Alarms(self, f"{resources.prefix}-cluster", settings)
+        alarms = Alarms(self, f"{resources.prefix}-cluster{resources.suffix(cluster_id)}", settings)
         queue = self._queue(alarms)
 
         # reconcile wakes survey, which enqueues what lags. Lambda would cut that loop after 16 turns.
@@ -82,7 +85,7 @@ class ClusterStack(Stack):
         queue = sqs.Queue(
             self,
             "Queue",
-            queue_name=resources.queue,
+            queue_name=resources.queue(self._cluster_id),
             visibility_timeout=VISIBILITY,
             dead_letter_queue=sqs.DeadLetterQueue(queue=dead_letters, max_receive_count=5),
             encryption=sqs.QueueEncryption.SQS_MANAGED,
@@ -128,8 +131,11 @@ class ClusterStack(Stack):
 
     def _let_read_metrics(self, survey: Handler) -> None:
         resources, settings = self._resources, self._resources.settings
+        balanced = any(gateway.controller == "alb" for gateway in settings.clusters[self._cluster_id].gateways)
         survey.allow_matching(
-            CATALOGUE_ACTIONS, "*", "These list EC2's instance types and prices, and take no resource."
+            CATALOGUE_ACTIONS + BALANCER_ACTIONS * balanced,
+            "*",
+            "These describe instance types, prices and load balancers, and take no resource.",
         )
         for queue in settings.allowed_queues:
             survey.allow_matching(["sqs:GetQueueAttributes"], queue, "The settings allow these queues.")

@@ -1,6 +1,6 @@
 """The control stack, in the home region: the tables, and the functions that turn items into assignments and status."""
 
-from aws_cdk import CfnOutput, Environment, Stack
+from aws_cdk import CfnOutput, Environment, RemovalPolicy, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
@@ -37,6 +37,8 @@ class ControlStack(Stack):
         tables = Tables(self, resources)
         alarms = Alarms(self, f"{resources.prefix}-control", settings)
         bus = events.EventBus(self, "Bus", event_bus_name=resources.event_bus)
+        # A bus cannot be deleted while it has rules, and those are the user's.
+        bus.apply_removal_policy(RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE)
 
         package = Package.of(self, resources, bundle)
         intake = Handler(self, "intake", package, seconds=120, memory=1024)
@@ -48,7 +50,7 @@ class ControlStack(Stack):
         announce = Handler(self, "announce", package, seconds=30, memory=256)
         rollout = Rollout(self, resources, step)
 
-        queues = [resources.arn("sqs", resources.queue, cluster) for cluster in settings.clusters]
+        queues = [resources.arn("sqs", resources.queue(cluster), cluster) for cluster in settings.clusters]
         for handler in (intake, observe, resync, step, operate, pin):
             handler.grant(
                 # PutItem is never granted, because it would overwrite what the item's writer wrote.
@@ -58,6 +60,11 @@ class ControlStack(Stack):
             handler.allow(["sqs:SendMessage"], queues)
             handler.allow(["lambda:InvokeFunction"], [resources.function_arn(pin.name)])
             rollout.let_drive(handler)
+        described = ("DescribeTable", "DescribeContinuousBackups")
+        operate.grant(access.items(resources, *described), access.state(resources, *described, "DescribeTimeToLive"))
+        operate.allow_matching(["lambda:ListEventSourceMappings"], "*", "The action takes no resource.")
+        # On `cdk destroy` this goes first, so that it neither keeps executions alive nor takes their end for an abort.
+        resync.node.add_dependency(rollout)
         resync.grant(access.items(resources, "Scan"))
         pin.grant(*bucket_access(pin.role, resources, settings.weights.allowed_buckets), *key_access(resources))
         if settings.weights.token_secret_arn:
@@ -134,8 +141,8 @@ class ControlStack(Stack):
             ),
         ):
             policy = iam.ManagedPolicy(self, name, description=description, statements=statements)
-            CfnOutput(self, f"{name}Policy", value=policy.managed_policy_arn, description=description)
-        mirrors = filter(None, map(self._resources.mirror, self._resources.settings.clusters))
+            access.export(policy, f"{name}Policy", description)
+        mirrors = dict.fromkeys(filter(None, map(self._resources.mirror, self._resources.settings.clusters)))
         policy.add_statements(*bucket_access(policy, self._resources, mirrors, PUSHING))
         sources = self._resources.settings.weights.allowed_buckets
         policy.add_statements(*bucket_access(policy, self._resources, sources), *key_access(self._resources))

@@ -21,25 +21,24 @@ def fleet_metric(resources: Resources, metric: Metric, statistic: str, minutes: 
 def add_dashboard(scope: Construct, resources: Resources) -> None:
     settings = resources.settings
     # Another account's metrics show only where the accounts are linked for monitoring.
-    regions = [
-        region for region, cluster in settings.cluster_in.items() if settings.account_of(cluster) == settings.account
-    ]
+    clusters = [cluster for cluster in settings.clusters if settings.account_of(cluster) == settings.account]
 
     def ours(statistic: str, *metrics: Metric) -> list[cloudwatch.Metric]:
         return [fleet_metric(resources, metric, statistic) for metric in metrics]
 
-    def of_function(name: str, statistic: str, handler: str, region: str) -> cloudwatch.Metric:
+    def of_function(name: str, statistic: str, handler: str, cluster: str | None) -> cloudwatch.Metric:
+        region = settings.region_of(cluster) if cluster else settings.home_region
         return cloudwatch.Metric(
             namespace="AWS/Lambda",
             metric_name=name,
-            dimensions_map={"FunctionName": resources.function(handler)},
+            dimensions_map={"FunctionName": resources.function(handler, cluster)},
             statistic=statistic,
             region=region,
-            label=f"{handler} {region}",
+            label=f"{handler} {cluster or region}",
         )
 
-    functions = [(handler, settings.home_region) for handler in CONVERGING]
-    functions += [(handler, region) for region in regions for handler in CLUSTER_HANDLERS]
+    functions: list[tuple[str, str | None]] = [(handler, None) for handler in CONVERGING]
+    functions += [(handler, cluster) for cluster in clusters for handler in CLUSTER_HANDLERS]
     graphs = {
         "Endpoints": ours("Maximum", Metric.HEALTHY, Metric.UPDATING, Metric.UNHEALTHY, Metric.DEPLOY_FAILED),
         "From a decision to its cluster having it": [*ours("p50", Metric.REACTION), *ours("p99", Metric.REACTION)],

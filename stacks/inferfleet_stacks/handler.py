@@ -10,7 +10,7 @@ from aws_cdk import aws_logs as logs
 from constructs import Construct
 
 from inferfleet.model.api.settings import Vpc
-from inferfleet.model.resources import Resources
+from inferfleet.model.resources import CLUSTER_VARIABLE, Resources
 from inferfleet_stacks.bundle import Bundle
 from inferfleet_stacks.nag import acknowledge
 
@@ -55,7 +55,7 @@ class Handler(Construct):
         super().__init__(scope, name)
         self.name = name
         resources, cluster = package.resources, package.cluster
-        function_name = resources.function(name)
+        function_name = resources.function(name, cluster)
         self.role = iam.Role(
             self,
             "Role",
@@ -89,6 +89,7 @@ class Handler(Construct):
                 "POWERTOOLS_SERVICE_NAME": name,
                 "POWERTOOLS_LOG_LEVEL": "INFO",
                 "AWS_STS_REGIONAL_ENDPOINTS": "regional",
+                **({CLUSTER_VARIABLE: cluster} if cluster and resources.suffix(cluster) else {}),
             },
         )
         acknowledge(self.function, "L1", "The layer holds compiled wheels for exactly this Python version.")

@@ -11,10 +11,14 @@ from inferfleet.model.base import Json
 from inferfleet.model.resources import Resources
 from inferfleet_stacks.handler import Handler
 from inferfleet_stacks.nag import acknowledge
+from inferfleet_stacks.triggers import sweep_minutes
 
 # A task whose token is lost times out after six hours, and `step` is called again. A rollout that waits for a week
 # so repeats the task 28 times, which is far inside an execution's limit on history.
 TOKEN_TIMEOUT = Duration.hours(6)
+# Every resync tells a waiting task that it is still wanted. One that misses this many times out too, and that is how
+# executions end on `cdk destroy`: a state machine is not deleted until each has made a further transition.
+MISSED_HEARTBEATS = 4
 
 
 def definition(resources: Resources, timeout_seconds: float) -> Json:
@@ -31,6 +35,7 @@ def definition(resources: Resources, timeout_seconds: float) -> Json:
             },
         },
         "TimeoutSeconds": timeout_seconds,
+        "HeartbeatSeconds": MISSED_HEARTBEATS * 60 * sweep_minutes(resources.settings.timings),
         "Retry": [
             {"ErrorEquals": ["States.Timeout"], "MaxAttempts": 0},
             {
@@ -79,7 +84,9 @@ class Rollout(Construct):
     def let_drive(self, handler: Handler) -> None:
         handler.allow(["states:StartExecution"], [self.arn])
         handler.allow_matching(
-            ["states:SendTaskSuccess"], "*", "The action has no resource type; the task token is the authority."
+            ["states:SendTaskSuccess", "states:SendTaskHeartbeat"],
+            "*",
+            "These have no resource type; the task token is the authority.",
         )
         handler.allow_matching(
             ["states:DescribeExecution"],

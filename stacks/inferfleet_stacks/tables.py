@@ -4,7 +4,7 @@ from aws_cdk import RemovalPolicy
 from aws_cdk import aws_dynamodb as dynamodb
 from constructs import Construct
 
-from inferfleet.model.resources import Resources
+from inferfleet.model.resources import EXPIRY, Resources
 
 
 class Tables(Construct):
@@ -15,7 +15,7 @@ class Tables(Construct):
             endpoints.stream_arn if endpoints else self._create("Endpoints", resources.endpoints_table, "endpoint_name")
         )
         self.state_stream = (
-            state.stream_arn if state else self._create("State", resources.state_table, "pk", "sk", ttl="expires")
+            state.stream_arn if state else self._create("State", resources.state_table, "pk", "sk", ttl=EXPIRY)
         )
 
     def _create(self, id: str, name: str, key: str, sort_key: str | None = None, ttl: str | None = None) -> str:

@@ -17,7 +17,8 @@ from inferfleet_stacks.handler import Handler
 STREAM_READS = ["dynamodb:DescribeStream", "dynamodb:GetRecords", "dynamodb:GetShardIterator", "dynamodb:ListStreams"]
 # A failing record holds up its whole shard, and the resync heals what is dropped, so retries are few.
 STREAM_RETRIES = 3
-RECORD_AGE = Duration.hours(1)
+# A reinstall reads the last day of a stream again, which is behind for a moment and no cause for alarm.
+LAGGING_PERIODS = 3
 # A scheduled event is dropped at this age, because the next sweep does the same work.
 EVENT_AGE = Duration.minutes(5)
 
@@ -36,19 +37,21 @@ def on_stream(
         report_batch_item_failures=True,
         bisect_batch_on_error=True,
         retry_attempts=STREAM_RETRIES,
-        max_record_age=RECORD_AGE,
         on_failure=sources.SqsDlq(alarms.failures),
     )
+    # Lambda's value for no limit is -1, which the construct's `Duration` cannot hold. No record is given up for its
+    # age, since each would raise the alarm of the failure queue.
+    resource = mapping.node.default_child
+    assert isinstance(resource, lambda_.CfnEventSourceMapping)
+    resource.maximum_record_age_in_seconds = -1
     if lossless:
-        # Lambda's value for no limit is -1, which the construct's `Duration` cannot hold.
-        resource = mapping.node.default_child
-        assert isinstance(resource, lambda_.CfnEventSourceMapping)
-        resource.maximum_retry_attempts = resource.maximum_record_age_in_seconds = -1
+        resource.maximum_retry_attempts = -1
     alarms.add(
         f"{handler.name}-lag",
         f"{handler.name} is more than five minutes behind its stream.",
         handler.function.metric("IteratorAge", statistic="Maximum", period=PERIOD),
         above=LAG.to_milliseconds(),
+        periods=LAGGING_PERIODS,
     )
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 
-from aws_cdk import CfnOutput, Duration, RemovalPolicy, Stack
+from aws_cdk import Duration, RemovalPolicy, Stack
 from aws_cdk import aws_eks as eks
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_s3 as s3
 from constructs import Construct, IConstruct
 
 from inferfleet.model.resources import Resources
+from inferfleet_stacks.access import export
 from inferfleet_stacks.nag import acknowledge
 
 READING = ("s3:GetObject", "s3:GetObjectVersion")
@@ -39,7 +40,7 @@ class Weights(Construct):
         super().__init__(scope, "Weights")
         stack, settings = Stack.of(self), resources.settings
         cluster, mirror = settings.clusters[cluster_id], resources.mirror(cluster_id)
-        if mirror:
+        if mirror and resources.makes_mirror(cluster_id):
             bucket = s3.Bucket(
                 self,
                 "Mirror",
@@ -60,7 +61,7 @@ class Weights(Construct):
             return
         policy = iam.ManagedPolicy(self, "Read", description="Read inferfleet's weight mirror and allowed buckets.")
         policy.add_statements(*bucket_access(policy, resources, buckets), *key_access(resources))
-        CfnOutput(stack, "WeightsPolicy", value=policy.managed_policy_arn, description="For your own service accounts.")
+        export(policy, "WeightsPolicy", "For your own service accounts.")
         if cluster.access_entry:
             pods = iam.ServicePrincipal("pods.eks.amazonaws.com").with_session_tags()
             role = iam.Role(self, "Pods", assumed_by=pods, managed_policies=[policy])

@@ -13,7 +13,7 @@ from inferfleet.model import kinds
 from inferfleet_sandbox import control
 from inferfleet_sandbox.aws.calls import Faults
 from inferfleet_sandbox.load import load, repeating
-from inferfleet_sandbox.remote import NAMESPACE, Remote, until
+from inferfleet_sandbox.remote import NAMESPACE, PATIENCE_SECONDS, Remote, until
 from tests.sandbox.rig import OFFICIAL_CRDS
 
 US, EU, AP = control.DEFAULT_REGIONS
@@ -40,7 +40,7 @@ class Fleet(Remote):
     def cli(self, *arguments, stdin=None, code=0):
         env = self.environment()
         command = [Path(sys.executable).with_name("inferfleet"), *map(str, arguments)]
-        done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -148,7 +148,7 @@ class Endpoint:
     def stored(self):
         return self.fleet.get(self.name)
 
-    def until(self, condition, timeout=60):
+    def until(self, condition, timeout=PATIENCE_SECONDS):
         """The item, once its status describes the last write and `condition(status, region_status)` holds."""
 
         def check():
@@ -164,10 +164,10 @@ class Endpoint:
             shown = json.dumps([item.get("status"), item.get("region_status")], default=str)
             raise AssertionError(f"{self.name} never got there: {shown}") from None
 
-    def reaches(self, state, timeout=60):
+    def reaches(self, state, timeout=PATIENCE_SECONDS):
         return self.until(lambda status, _: status["state"] == state, timeout)
 
-    def reaches_phase(self, phase, timeout=60, **fields):
+    def reaches_phase(self, phase, timeout=PATIENCE_SECONDS, **fields):
         wanted = ({"phase": phase} | fields).items()
         return self.until(lambda status, _: wanted <= (status["rollout"] or {}).items(), timeout)
 
@@ -188,7 +188,7 @@ class Endpoint:
 
     def has_ready(self, count, region=US):
         return self.until(
-            lambda status, regions: status["state"] == "HEALTHY" and regions[region]["replicas_ready"] == count, 90
+            lambda status, regions: status["state"] == "HEALTHY" and regions[region]["replicas_ready"] == count
         )
 
     def pod_ids(self, regions=(US,)):
@@ -233,7 +233,7 @@ class Endpoint:
             seen.images |= {pod["metadata"]["uid"]: pod["spec"]["containers"][0]["image"] for pod in pods}
             seen.most = max(seen.most, sum("nodeName" in pod["spec"] for pod in pods))
 
-        with repeating([look], 0.1):
+        with repeating([look], 0.2):
             yield seen
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tests.simulation import intent
 from tests.simulation.cluster import WORKLOADS, Loss, Write, image_of
 from tests.simulation.dynamodb import plain
-from tests.simulation.endpoint import UserWrite
+from tests.simulation.endpoint import UserWrite, region_of
 from tests.simulation.jobs import Checked
 from tests.simulation.kubernetes import INSTANCE, REVISION, label
 from tests.simulation.proofs import Proofs
@@ -109,7 +109,7 @@ class Audit:
         return [happening for happening in self.news if isinstance(happening, kind)]
 
     def sites(self):
-        """Each endpoint, with its past, in each cluster that can be reached."""
+        """Each endpoint, with its past, in each cluster that can be reached. A cluster goes by its id."""
         for name, endpoint in self.world.endpoints.items():
             for region, cluster in self.world.clusters.items():
                 if cluster.up:
@@ -160,7 +160,8 @@ class Audit:
                     past.paused = past.new_command["revision"]
             case Event(name, "Rollout Changed", rollout):
                 regions = self.pasts[name].regions
-                shares = {region: here.share_of(rollout["revision"]) for region, here in regions.items()}
+                each = sorted((here.share_of(rollout["revision"]), region_of(id)) for id, here in regions.items())
+                shares = {region: share for share, region in each}
                 self.pasts[name].proofs.note_rollout(rollout, shares)
                 if rollout["phase"] in ("rolling_back", "rolled_back"):
                     self.pasts[name].failed.add(rollout["revision"])

@@ -8,6 +8,7 @@ import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from tests.simulation.balancer import Balancer
 from tests.simulation.jobs import CHECK, Jobs
 from tests.simulation.kubernetes import (
     GPU,
@@ -72,8 +73,8 @@ def image_of(workload):
 
 
 class Cluster:
-    def __init__(self, world, region, *, alb):
-        self.world, self.region, self.alb = world, region, alb
+    def __init__(self, world, id, *, alb):
+        self.world, self.id, self.alb, self.balancer = world, id, alb, Balancer(self)
         self.up, self.price, self.load_seconds, self.stop_seconds = True, 1.0, 10, 5
         self.down_at = 0
         self.nodes, self.pods, self.objects, self.jobs = [], [], defaultdict(dict), Jobs(self)
@@ -115,7 +116,7 @@ class Cluster:
     def shares(self, endpoint):
         """Each revision's percentage of traffic. While an endpoint has two routes, the higher one counts."""
         shares = {}
-        for route in self.owned(endpoint, "HTTPRoute"):
+        for route in map(self.balancer.in_force, self.owned(endpoint, "HTTPRoute")):
             whole = 0 if path_of(route).endswith(CLOSED) else 100
             backends = route["spec"]["rules"][0]["backendRefs"]
             total = sum(backend["weight"] for backend in backends) or 1
@@ -184,6 +185,9 @@ class Cluster:
     def heal(self):
         self.up, self.broken, self.jobs.obstacle = True, set(), None
         self.routers.heal()
+        for route in self.balancer.catch_up():
+            self._record(route["metadata"]["namespace"], "HTTPRoute", route, route)
+            self.changed.add(label(route, INSTANCE))
         for node in self.nodes:
             node.cordoned_at, node.draining = None, False
         for pod in self.pods:
@@ -287,7 +291,7 @@ class Cluster:
         self._wake()
 
     def _record(self, namespace, *write):
-        self.world.record((RouterWrite if namespace == ROUTERS else Write)(self.region, *write))
+        self.world.record((RouterWrite if namespace == ROUTERS else Write)(self.id, *write))
 
     def scrape(self, namespace, name):
         if namespace == ROUTERS:
@@ -307,7 +311,7 @@ class Cluster:
     # The controllers.
 
     def _wake(self):
-        self.world.enqueue("tick", self.region)
+        self.world.enqueue("tick", self.id)
 
     @property
     def due(self):
@@ -347,7 +351,7 @@ class Cluster:
 
     def _note_loss(self, pod, cause):
         if pod.group[0].serves:
-            self.world.record(Loss(self.region, pod.group[0], cause))
+            self.world.record(Loss(self.id, pod.group[0], cause))
 
     def _harm(self, pod, phase, seconds):
         self._note_loss(pod, "fault")
@@ -468,6 +472,6 @@ class Cluster:
                 if self.get("Service", namespace, name):
                     binding = {
                         "metadata": {"name": name, "namespace": namespace},
-                        "spec": {"serviceRef": {"name": name}},
+                        "spec": {"serviceRef": {"name": name}, "targetGroupARN": name},
                     }
                     self.objects["TargetGroupBinding", namespace][name] = binding

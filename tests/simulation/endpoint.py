@@ -7,6 +7,11 @@ from tests.simulation.dynamodb import plain, typed
 STATUS_FIELDS = ("status", "region_status")
 
 
+def region_of(cluster):
+    """A cluster's id is its region, or that with a suffix."""
+    return cluster.removesuffix("-green")
+
+
 class UserWrite(NamedTuple):
     """The item is None where the user deleted the row."""
 
@@ -92,6 +97,11 @@ class Endpoint:
     @property
     def history(self):
         return self.world.product.history(self.name)
+
+    def status_in(self, cluster):
+        """Its region's entry, if that describes this cluster."""
+        status = self.regions.get(region_of(cluster), {})
+        return status if status.get("cluster") == cluster else {}
 
     def events(self, kind):
         return [event.detail for event in self.world.events if (event.endpoint, event.kind) == (self.name, kind)]

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-TOKEN_SECONDS = 6 * 3600
+TOKEN_SECONDS, HEARTBEAT_SECONDS = 6 * 3600, 240
 
 
 @dataclass
@@ -12,6 +12,7 @@ class Execution:
     status: str = "RUNNING"
     token: str | None = None
     called_at: float = 0
+    heard_at: float = 0
 
 
 class Executions:
@@ -34,6 +35,11 @@ class Executions:
                 else:
                     self._world.enqueue("step", name)
 
+    def keep_waiting(self, token):
+        for execution in self.running().values():
+            if execution.token == token:
+                execution.heard_at = self._world.now
+
     def status(self, execution):
         return self.started[execution].status if execution in self.started else None
 
@@ -50,7 +56,8 @@ class Executions:
 
     def time_out_tokens(self):
         for name, execution in self.running().items():
-            if execution.token and self._world.now - execution.called_at > TOKEN_SECONDS:
+            silent = self._world.now - max(execution.called_at, execution.heard_at) > HEARTBEAT_SECONDS
+            if execution.token and (silent or self._world.now - execution.called_at > TOKEN_SECONDS):
                 self._world.enqueue("step", name)
 
     def end_all(self, status="FAILED"):

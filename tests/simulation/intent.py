@@ -1,6 +1,6 @@
 """What an item asks for, read without the product's help."""
 
-from tests.simulation.endpoint import STATUS_FIELDS
+from tests.simulation.endpoint import STATUS_FIELDS, region_of
 
 
 def users_fields(item):
@@ -18,6 +18,10 @@ def is_deleted(item):
     return item is None or item.get("desired_state") == "deleted"
 
 
+def allows(item, cluster):
+    return region_of(cluster) in allowed_regions(item, [region_of(cluster)])
+
+
 def allowed_regions(item, every):
     if "placement" in item:
         return item["placement"].get("allowed_regions") or list(every)
@@ -26,12 +30,12 @@ def allowed_regions(item, every):
 
 def fewest_replicas(item, region):
     """An autoscaler may keep more, also after it is turned off."""
-    if not serves(item) or region not in allowed_regions(item, [region]):
+    if not serves(item) or not allows(item, region):
         return 0
     spec = item["spec"]
     if "autoscaling" in spec:
         return spec["autoscaling"].get("min_replicas", 1)
-    return spec.get("region_overrides", {}).get(region, {}).get("replicas", spec.get("replicas", 1))
+    return spec.get("region_overrides", {}).get(region_of(region), {}).get("replicas", spec.get("replicas", 1))
 
 
 def steps(item):

@@ -79,7 +79,7 @@ class Jobs:
             if code:
                 return
         for one in asked:
-            self._cluster.world.record(Checked(self._cluster.region, one))
+            self._cluster.world.record(Checked(self._cluster.id, one))
 
     def _reach(self, address):
         return next((pod for pod in self._cluster.pods if pod.ip == address and pod.serves and not self.obstacle), None)

@@ -65,6 +65,7 @@ EDITS = {
     "spec.model_name": Edit([None, "org/name"]),
     "spec.routing": Edit([None, {"policy": "round_robin"}, {"forward": False}, {"forward_to": [EU]}]),
     "spec.logging": Edit([None, {"access_log": "all"}]),
+    "spec.restart": Edit([None, "1", "2", {US: "1"}, {EU: "1"}, {US: "2", EU: "1"}], weight=2),
     "spec.replicsa": Edit([None, 2]),
     "rollout.steps": Edit(
         [[step(50)], [step(50, True)], [step(10), step(50, True)], [step(10, True), step(50)], [step(100)]], weight=3
@@ -107,6 +108,11 @@ OPENINGS = {
     "turning the router": [("spec.image", NEW), ("turn the router", 0)],
     "with a lagging router": [("harm the routers", 0), ("spec.image", NEW)],
     "with keys": [("change a key", 0), ("change a key", 1), ("change a key", 1)],
+    "evacuated": [("target_regions", [US, EU]), ("evacuate a cluster", 0)],
+    "evacuated in the dark": [("target_regions", [US, EU]), ("darken a region", 0), ("evacuate a cluster", 0)],
+    "evacuated in mid-rollout": [("target_regions", [US, EU]), ("spec.image", NEW), ("evacuate a cluster", 0)],
+    "restarting one region": [("target_regions", [US, EU]), ("spec.restart", {EU: "1"})],
+    "behind a stalled balancer": [("target_regions", [EU]), ("spec.image", NEW), ("harm the balancer", 1)],
     "with a sick pod": [("sicken a pod", 0)],
     "rolling out past a crash loop": [("crash a pod", 0), ("spec.image", NEW)],
 }
@@ -140,7 +146,20 @@ def _on_a_pod(harm):
 
 
 def _in_a_cluster(act):
-    return lambda world, number: act(world, world.clusters[REGIONS[number % 3]], number // 3)
+    def fault(world, number):
+        rest, index = divmod(number, len(world.clusters))
+        act(world, [*world.clusters.values()][index], rest)
+
+    return fault
+
+
+def _harm_the_balancer(world, number):
+    balancer = world.clusters[EU].balancer
+    if number % 3:
+        balancer.stall()
+    else:
+        balancer.readable = False
+    world.disturb()
 
 
 def _set_load(world, number):
@@ -212,10 +231,12 @@ CLUSTER_FAULTS = {
     "kill a pod": _on_a_pod(lambda cluster, pod: cluster.kill(pod)),
     "drain a node": _on_a_pod(lambda cluster, pod: cluster.drain(pod.node)),
     "lose spot": _in_a_cluster(_lose_spot),
-    "darken a region": _in_a_cluster(lambda world, cluster, _: world.set_reachable(cluster.region, False)),
+    "darken a region": _in_a_cluster(lambda world, cluster, _: world.set_reachable(cluster.id, False)),
     "order a cluster": _in_a_cluster(
-        lambda world, cluster, number: world.order_cluster(cluster.region, ["drain", "cordon", "uncordon"][number % 3])
+        lambda world, cluster, number: world.order_cluster(cluster.id, ["drain", "cordon", "uncordon"][number % 3])
     ),
+    "evacuate a cluster": _in_a_cluster(lambda world, cluster, _: world.order_cluster(cluster.id, "evacuate")),
+    "harm the balancer": _harm_the_balancer,
     "block the checks": _block_checks,
     "delete the Jobs": _in_a_cluster(_delete_jobs),
     "change the load": _set_load,

@@ -35,7 +35,7 @@ from inferfleet.flows.cluster.observer import Observer
 from inferfleet.flows.cluster.reconcile import reconcile
 from inferfleet.flows.cluster.router import reconcile_router
 from inferfleet.flows.cluster.survey import RECENT_SWEEPS, survey
-from inferfleet.flows.control import keys, operate, streams
+from inferfleet.flows.control import keys, operate, orders, streams
 from inferfleet.flows.control.converge import Control
 from inferfleet.flows.control.pin import pin
 from inferfleet.flows.control.resync import Resync
@@ -85,7 +85,7 @@ def _log_error(message, error, **fields):
 
 
 def _catalogue(context, now):
-    cluster = _running.world.clusters[context.region]
+    cluster = _running.world.clusters[context.cluster_id]
     prices = {f"g.{node.gpus}": cluster.price for node in cluster.nodes}
     return Catalogue(on_demand=prices, spot={name: price / 4 for name, price in prices.items()})
 
@@ -117,7 +117,7 @@ def simulated():
                 for attribute in fakes.keys() & vars(module).keys():
                     patches.enter_context(mock.patch.object(module, attribute, fakes[attribute]))
         patches.enter_context(mock.patch.object(inventory, "_catalogue", _catalogue))
-        patches.enter_context(mock.patch.object(inventory, "_mirrored", lambda context: _mirrored(context.region)))
+        patches.enter_context(mock.patch.object(inventory, "_mirrored", lambda context: _mirrored(context.cluster_id)))
         # The clock stands still within a task, so nothing can be waited for there.
         patches.enter_context(mock.patch.object(keys, "PATIENCE_SECONDS", 0))
         patches.enter_context(mock.patch.object(Background, "latest", _latest_at_once))
@@ -239,6 +239,9 @@ class Product:
     def _context(self, region):
         world = self._world
 
+        sqs = SimpleNamespace(get_queue_attributes=self._queue_attributes)
+        services = {"sqs": sqs, "elbv2": world.clusters[region].balancer}
+
         def post(names):
             world.enqueue("observe", region, names)
             return True
@@ -252,7 +255,7 @@ class Product:
             queue=SimpleNamespace(send=lambda names: world.send((region, name) for name in names)),
             start_survey=_nothing,
             pass_to_survey=_nothing,
-            aws=lambda service, region: SimpleNamespace(get_queue_attributes=self._queue_attributes),
+            aws=lambda service, _: services[service],
         )
 
     def _queue_attributes(self, QueueUrl, AttributeNames):
@@ -327,7 +330,13 @@ class Product:
         return {one["name"]: one["state"] for one in keys.list_keys(self._control)["keys"]}
 
     def order_cluster(self, region, order):
-        operate.order_cluster(self._control, region, order)
+        orders.order_cluster(self._control, region, order)
+
+    def plan_order(self, cluster, order):
+        return {move.pop("endpoint"): move for move in orders.plan_order(self._control, cluster, order)["moves"]}
+
+    def move(self, cluster, name):
+        return orders.follow_moves(self._control, cluster, [name])["moves"][0]
 
     # A cluster's functions.
 

@@ -7,6 +7,7 @@ of sweeps and resyncs since the last write or fault, and has nothing left to do.
 from tests.simulation import intent
 from tests.simulation.audit import Overwrite
 from tests.simulation.cluster import CLOSED, WORKLOADS, Loss, Write, path_of, templates_of
+from tests.simulation.endpoint import region_of
 from tests.simulation.jobs import CHECK
 from tests.simulation.kubernetes import INSTALLATION, INSTANCE, label
 from tests.simulation.proofs import ACTIVE_PHASES
@@ -27,15 +28,34 @@ def removals(audit):
             yield leader, past, past.regions[region], audit.world.clusters[region]
 
 
+def _is_replaced(audit, name, left):
+    """A sibling has the cluster's replicas, or after an evacuation the other regions have them beside their own."""
+    past, world = audit.pasts[name], audit.world
+
+    def floor(id):
+        return min(past.regions[id].level, past.fewest_replicas(id))
+
+    def have(id):
+        return len(world.clusters[id].serving(name)) + len(past.regions[id].harmed)
+
+    others = [id for id in world.clusters if id != left and past.regions[id].images]
+    if any(region_of(id) == region_of(left) and have(id) >= floor(left) for id in others):
+        return True
+    spare = (max(have(id) - floor(id), 0) for id in others if region_of(id) != region_of(left))
+    return left in world.evacuated and sum(spare) >= floor(left)
+
+
 def _may_leave(audit, name, region):
     """A placed endpoint may leave a region once enough others serve, as far as the product can know."""
     past, clusters = audit.pasts[name], audit.world.clusters
-    others = sum(
-        bool(cluster.serving(name) or past.regions[other].harmed or not past.fewest_replicas(other))
+    others = {
+        region_of(other)
         for other, cluster in clusters.items()
         if other != region and past.regions[other].images
-    )
-    return any(others >= item["placement"].get("regions", 1) for item in past.items if item and "placement" in item)
+        if cluster.serving(name) or past.regions[other].harmed or not past.fewest_replicas(other)
+    } | {region_of(id) for id in audit.world.evacuated - {region}}
+    placements = (item["placement"] for item in past.items if item and "placement" in item)
+    return any(len(others) >= one.get("regions", 1) for one in placements) or _is_replaced(audit, name, region)
 
 
 def items_stay_the_users(audit):
@@ -54,7 +74,7 @@ def the_newest_item_wins(audit):
     for endpoint, past, region, _ in audit.sites():
         if endpoint.item and endpoint.item.get("desired_state") != "deleted":
             assert endpoint.status.get("request_id") == endpoint.item["request_id"], f"{endpoint.name} is behind"
-        unwanted = all(item and region not in intent.allowed_regions(item, [region]) for item in past.items)
+        unwanted = all(item and not intent.allows(item, region) for item in past.items)
         # A placed endpoint stays in a region until another can replace it.
         if unwanted and not any("placement" in item for item in past.items) and not audit.frozen(endpoint):
             assert not any(past.regions[region].replicas.values()), f"{endpoint.name} still runs in {region}"
@@ -65,14 +85,14 @@ def nothing_starts_unasked(audit):
     for endpoint, past, region, _ in audit.sites():
         here = past.regions[region]
         if here.replicas is not here.replicas_before and any(here.replicas.values()):
-            asked = any(intent.serves(item) and region in intent.allowed_regions(item, [region]) for item in past.items)
+            asked = any(intent.serves(item) and intent.allows(item, region) for item in past.items)
             assert asked or any(here.replicas_before.values()), f"{endpoint.name} was started in {region}"
 
 
 def status_is_true(audit):
     """Promise 2: `running` means that the assigned revision is ready, and HEALTHY that it is the item's."""
     for endpoint, past, region, cluster in audit.sites():
-        status = endpoint.regions.get(region, {})
+        status = endpoint.status_in(region)
         if status.get("state") != "running":
             continue
         ready = [pod for pod in cluster.serving(endpoint.name) if pod.revision == status.get("revision")]
@@ -85,13 +105,29 @@ def status_is_true(audit):
             assert {pod.image for pod in ready} <= {endpoint.item["spec"]["image"]}, f"{endpoint.name} is not HEALTHY"
 
 
+def a_region_runs_in_the_cluster_that_status_names(audit):
+    """Promise 2: once a region is `running`, no other cluster there has replicas."""
+    for endpoint, past, region, _ in audit.sites():
+        status = endpoint.regions.get(region_of(region), {})
+        if status.get("state") == "running" and status["cluster"] != region and not audit.frozen(endpoint):
+            assert not any(past.regions[region].replicas.values()), f"{endpoint.name} is also in {region}: {status}"
+
+
+def an_evacuation_ends_or_is_named(audit):
+    """Promise 12: an endpoint that stays in an evacuated cluster is on its way out, or says why not."""
+    for endpoint, past, region, _ in audit.sites():
+        ordered = audit.world.cluster_orders.get(region) == "evacuate" and not audit.lost_at
+        if ordered and endpoint.state == "HEALTHY" and any(past.regions[region].replicas.values()):
+            assert "it cannot leave: " in endpoint.status["message"], endpoint.status
+
+
 def a_dark_region_is_an_error(audit):
     """Promise 2: three missed heartbeats give `error`."""
     for region, cluster in audit.world.clusters.items():
         if not cluster.up and audit.world.now - max(cluster.down_at, audit.lost_at) > 3 * IDLE_SWEEP_SECONDS:
             for endpoint in audit.world.endpoints.values():
                 if audit.world.now - audit.pasts[endpoint.name].written_at > 3 * IDLE_SWEEP_SECONDS:
-                    state = endpoint.regions.get(region, {}).get("state")
+                    state = endpoint.status_in(region).get("state")
                     assert state != "running", f"{endpoint.name} is said to run in {region}, which is dark"
 
 
@@ -112,8 +148,8 @@ def no_pod_is_restarted(audit):
 def serving_survives(audit):
     """Promise 3: we take a ready replica away only while enough others serve."""
     for leader, past, here, cluster in removals(audit):
-        name, floor = leader.endpoint, min(here.level, past.fewest_replicas(cluster.region))
-        if floor <= 0 or _may_leave(audit, name, cluster.region):
+        name, floor = leader.endpoint, min(here.level, past.fewest_replicas(cluster.id))
+        if floor <= 0 or _may_leave(audit, name, cluster.id):
             continue
         # A failing canary is cut at once, even if stable is short.
         if leader.revision in past.failed:
@@ -124,10 +160,10 @@ def serving_survives(audit):
         # With no spare GPU one replica is freed, and the last one only if the item allows downtime.
         last = 0 if leader.revision in past.failed or (here.crowded and past.allows_downtime) else 1
         # A lower count that was asked for takes the last group too, though the one that stays is sick.
-        last = 0 if sick and past.may_scale_down(cluster.region) else last
+        last = 0 if sick and past.may_scale_down(cluster.id) else last
         # The decision may have been made before a fault took a replica.
         left = len(cluster.serving(name)) + len(here.harmed)
-        assert left >= max(floor - sick - here.crowded, last), f"{name} is down to {left} in {cluster.region}"
+        assert left >= max(floor - sick - here.crowded, last), f"{name} is down to {left} in {cluster.id}"
 
 
 def a_settled_endpoint_is_left_alone(audit):
@@ -175,7 +211,7 @@ def traffic_moves_only_to_ready_capacity(audit):
 def traffic_drains_before_pods_go(audit):
     """Promise 4: drain, then shrink."""
     for leader, past, here, cluster in removals(audit):
-        name, region = leader.endpoint, cluster.region
+        name, region = leader.endpoint, cluster.id
         # The product may not yet know of a pod that has only just become ready, or sick.
         known = here.level > 0 and not here.harmed
         if past.fewest_replicas(region) and known and not (here.may_be_freed or _may_leave(audit, name, region)):
@@ -190,7 +226,7 @@ def no_traffic_stays_with_no_pod(audit):
     for endpoint, past, region, cluster in audit.sites():
         ready = {pod.revision for pod in cluster.serving(endpoint.name)}
         routed = {revision for revision, share in past.regions[region].shares.items() if share}
-        if routed & ready - past.failed:
+        if routed & ready - past.failed and not cluster.balancer.stalled:
             assert routed <= ready or audit.frozen(endpoint), f"{endpoint.name} in {region} sends traffic to no pod"
 
 
@@ -248,7 +284,9 @@ def no_revision_takes_traffic_unproven(audit):
     for endpoint, past, region, cluster in audit.sites():
         here = past.regions[region]
         for revision, image in here.images.items():
-            earned = past.proofs.by_revision[revision].earned(region, "" if revision in here.uncompared else image)
+            earned = past.proofs.by_revision[revision].earned(
+                region_of(region), "" if revision in here.uncompared else image
+            )
             if earned == 100 or not any(pod.revision == revision for pod in cluster.serving(endpoint.name)):
                 continue
             others = sum(here.replicas.values()) - here.replicas[revision]
@@ -276,7 +314,11 @@ def no_request_reaches_an_unchecked_revision(audit):
                 and pod.revision != past.proofs.previous
                 and proof.needs_checks(compared=pod.revision not in here.uncompared)
             ):
-                assert pod.revision in here.checked, f"{pod.image} of {endpoint.name} serves unchecked in {region}"
+                # A region that moves to another cluster keeps what it has passed.
+                checked = (one.checked for id, one in past.regions.items() if region_of(id) == region_of(region))
+                assert pod.revision in set().union(*checked), (
+                    f"{pod.image} of {endpoint.name} serves unchecked in {region}"
+                )
 
 
 def a_failed_revision_is_never_good(audit):
@@ -359,6 +401,8 @@ ONCE_CAUGHT_UP = [
     no_endpoint_is_stuck,
     the_newest_item_wins,
     status_is_true,
+    a_region_runs_in_the_cluster_that_status_names,
+    an_evacuation_ends_or_is_named,
     a_dark_region_is_an_error,
     no_traffic_stays_with_no_pod,
     a_failed_revision_is_never_good,

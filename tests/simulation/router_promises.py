@@ -2,6 +2,7 @@
 
 from tests.simulation import intent
 from tests.simulation.cluster import Write
+from tests.simulation.endpoint import region_of
 from tests.simulation.kubernetes import INSTANCE, label
 from tests.simulation.promises import removals
 from tests.simulation.routers import ENTRY, KeyChange, RouterWrite, entry_of
@@ -18,7 +19,7 @@ def no_pod_goes_while_a_router_sends_to_it(audit):
         if usual and carried and others and revision not in others:
             for table in cluster.routers.tables():
                 weights = {arm["revision"]: arm["weight"] for arm in table.get(name, {}).get("arms", [])}
-                assert not weights.get(revision), f"a router in {cluster.region} still sends to {revision} of {name}"
+                assert not weights.get(revision), f"a router in {cluster.id} still sends to {revision} of {name}"
 
 
 def turning_the_router_loses_no_request(audit):
@@ -76,7 +77,10 @@ def every_router_knows_every_key_and_model(audit):
             ):
                 routing, regions = endpoint.item["spec"].get("routing", {}), set(endpoint.item["target_regions"])
                 allowed = regions & set(routing.get("forward_to", regions)) if routing.get("forward", True) else set()
-                assert set(listings[name]["regions"]) == allowed
+                homes = {where: status.get("cluster") for where, status in endpoint.regions.items()}
+                reachable = {id for where, id in homes.items() if id and where in {*allowed, region_of(region)}}
+                # An evacuated region may still show a dark cluster, which is no longer listed.
+                assert reachable - world.evacuated <= set(listings[name]["clusters"]) <= reachable
                 assert endpoint.item["spec"].get("model_name", name) in listings[name]["models"]
     named = [one.item["spec"].get("model_name", one.name) for one in world.endpoints.values() if one.state == "HEALTHY"]
     assert len(named) == len(set(named)), f"two endpoints have one model name: {named}"

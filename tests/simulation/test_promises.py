@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from tests.simulation import intent, promises, router_promises
 from tests.simulation.audit import Audit
-from tests.simulation.endpoint import STATUS_FIELDS
+from tests.simulation.endpoint import STATUS_FIELDS, region_of
 from tests.simulation.kubernetes import INSTALLATION, INSTANCE
 from tests.simulation.moves import (
     CLUSTER_FAULTS,
@@ -73,10 +73,11 @@ class Fleet(RuleBasedStateMachine):
         checks=st.sampled_from([None, None, None, [OWN_REQUEST]]),
         opening=st.sampled_from([*OPENINGS, *["rolling out"] * 4]),
         router=st.booleans(),
+        sibling=st.booleans(),
     )
-    def install(self, spec, place, steps, spare_gpus, load_seconds, checks, opening, router):
+    def install(self, spec, place, steps, spare_gpus, load_seconds, checks, opening, router, sibling):
         needed = spec.get("replicas", 1) * spec.get("gang", {}).get("size", 1)
-        self.world = world = World(gpus=needed + spare_gpus, spot=spare_gpus // 3, router=router)
+        self.world = world = World(gpus=needed + spare_gpus, spot=spare_gpus // 3, router=router, sibling=sibling)
         for cluster in world.clusters.values():
             cluster.load_seconds, cluster.stop_seconds = load_seconds, load_seconds // 8
             cluster.jobs.seconds = load_seconds // 2
@@ -178,14 +179,14 @@ class Fleet(RuleBasedStateMachine):
             (one, region)
             for one in self._commandable()
             for region, cluster in self.world.clusters.items()
-            if one.phase in ACTIVE_PHASES and not cluster.up and region in one.regions
+            if one.phase in ACTIVE_PHASES and not cluster.up and one.status_in(region)
         ]
 
     @precondition(lambda self: self._blocked_by_darkness())
     @rule(pause=pauses)
     def skip(self, pause):
         endpoint, region = self._blocked_by_darkness()[0]
-        endpoint.command("skip", region=region)
+        endpoint.command("skip", region=region_of(region))
         self._pause(pause)
 
     @rule(fault=st.sampled_from(list(CLUSTER_FAULTS)), number=numbers, pause=pauses)
@@ -206,6 +207,9 @@ class Fleet(RuleBasedStateMachine):
         elif what == "lose":
             world.lose_table()
         elif what == "restore":
+            # The orders for clusters are in the table, so a restore may bring an evacuation back.
+            if world.evacuated:
+                self.audit.expect_changes()
             world.restore_table(self.backups[number % len(self.backups)])
         elif what == "delete a row" and endpoint.item:
             endpoint.delete_row()
@@ -228,6 +232,8 @@ class Fleet(RuleBasedStateMachine):
 
     def _note_depth(self):
         for _, kind, detail in self.world.events:
+            if detail.get("moving_to") or "evacuated to" in str(detail.get("error")):
+                event("moved to a sibling" if detail.get("moving_to") else "evacuated to other regions")
             if kind == "Rollout Changed":
                 event(f"a rollout was {detail['phase']}")
                 if detail["done"] and detail["wave"]:
@@ -245,7 +251,7 @@ class Fleet(RuleBasedStateMachine):
             cluster.load_seconds = cluster.stop_seconds = cluster.jobs.seconds = 0
             cluster.add_nodes(1, gpus=8)
             cluster.add_nodes(1, "spot", gpus=8)
-            if region in world.cluster_orders:
+            if region in world.cluster_orders or region in world.evacuated:
                 world.order_cluster(region, "uncordon")
         self.audit.expect_changes()
         # The next sweep then counts and prices the new nodes.
@@ -270,9 +276,9 @@ class Fleet(RuleBasedStateMachine):
         world.run_until(lambda: world.caught_up and all(map(audit.is_settled, world.endpoints.values())), 1800)
         for endpoint in changed:
             assert endpoint.item["desired_state"] == "running"
-            assert endpoint.ready_by_region().keys() == set(endpoint.item["target_regions"])
+            assert sorted(map(region_of, endpoint.ready_by_region())) == sorted(endpoint.item["target_regions"])
             for region in world.clusters:
-                wanted = region in endpoint.item["target_regions"]
+                wanted = bool(endpoint.status_in(region))
                 assert {pod.image for pod in endpoint.pods(region)} == ({LAST} if wanted else set())
                 assert {live["metadata"]["namespace"] for live in endpoint.objects(region)} <= {"gco-inference"}
                 assert wanted or not endpoint.objects(region)

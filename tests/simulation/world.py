@@ -15,6 +15,7 @@ from tests.simulation.executions import Executions
 from tests.simulation.product import ITEMS, STATE, Product
 
 US, EU, AP = "us-east-1", "eu-west-1", "ap-northeast-1"
+GREEN = f"{US}-green"
 QUEUE_URL = "https://sqs.us-east-1.amazonaws.com/111122223333/jobs"
 SWEEP_SECONDS, POLL_SECONDS, DRAIN_SECONDS, RESTORE_SECONDS = 60, 15, 3, 600
 # While nothing happens the schedule fires less often, though not so seldom that a heartbeat counts as missed.
@@ -33,6 +34,7 @@ SETTINGS = {
     "allowed_queues": ["arn:aws:sqs:us-east-1:111122223333:jobs"],
     "timings": {"sweep_seconds": SWEEP_SECONDS, "drain_seconds": DRAIN_SECONDS, "hold_seconds": 30, "bake_seconds": 30},
 }
+SIBLING = {GREEN: {"name": "green", "region": US, "gateways": [_GATEWAY | {"url": "https://green.example.com"}]}}
 # Unless the world is shuffled, tasks run in this order, which lets the most events share one invocation.
 _ORDER = ["tick", "reconcile", "sweep", "observe", "pin", "removal", "step", "converge", "resync"]
 _MOST_TASKS_AT_ONCE = 5000
@@ -60,9 +62,11 @@ class TableLoss(NamedTuple):
 
 
 class World:
-    def __init__(self, gpus=12, spot=0, node_gpus=1, **settings):
-        """Each cluster gets nodes with this many on-demand and spot GPUs."""
-        settings = SETTINGS | settings
+    def __init__(self, gpus=12, spot=0, node_gpus=1, sibling=False, **settings):
+        """Each cluster gets nodes with this many on-demand and spot GPUs. With `sibling`, US has a second cluster."""
+        settings = SETTINGS | {"clusters": SETTINGS["clusters"] | (SIBLING if sibling else {})} | settings
+        self.evacuated = set()
+        """The clusters that were ever evacuated, and so may be in a restored table."""
         self.now, self.activity, self._ids = 1.8e9, 0, itertools.count(1)
         self.events, self.errors, self.alarms, self.cluster_orders = [], [], {}, {}
         self.hub_commit, self.hub_failure, self.mirrors, self.queue_length = "c" * 40, None, {}, 0
@@ -228,7 +232,8 @@ class World:
         self.disturb()
 
     def order_cluster(self, region, order):
-        """`inferfleet cluster cordon`, `drain` or `uncordon`."""
+        """`inferfleet cluster cordon`, `drain`, `evacuate` or `uncordon`."""
+        self.evacuated |= {region} if order == "evacuate" else set()
         self.cluster_orders[region] = order
         self.product.enter()
         self.product.order_cluster(region, order)

@@ -1,6 +1,7 @@
 """Drafts an installation's settings from the EKS clusters that an account has. It only reads."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from inferfleet.adapters.aws.clients import client, paginated
 from inferfleet.client.errors import InferfleetError
-from inferfleet.model.api.settings import Settings
+from inferfleet.model.api.settings import LONGEST_ID, Settings
 from inferfleet.model.base import Json, Region, problems
 
 USABLE = ("ACTIVE", "UPDATING")
 # Lambda accepts at most this many subnets for a function.
 MOST_SUBNETS = 16
-Choose = Callable[[str, list[str]], str]
+Choose = Callable[[str, list[str]], list[str]]
 
 
 @dataclass(frozen=True)
@@ -127,22 +128,32 @@ def _find(session: boto3.Session, regions: Sequence[str], home: str, notes: list
     return found
 
 
-def _chosen(found: Mapping[str, Mapping[str, Json]], names: Sequence[str], choose: Choose | None) -> dict[str, Json]:
+def _chosen(
+    found: Mapping[str, Mapping[str, Json]], names: Sequence[str], choose: Choose | None
+) -> list[tuple[str, Json]]:
+    """Each with its region."""
     known = {form for region, there in found.items() for name in there for form in (name, f"{region}={name}")}
     if unknown := [name for name in names if name not in known]:
         listed = ", ".join(sorted(form for form in known if "=" in form))
         raise InferfleetError(f"there is no active cluster {', '.join(unknown)}; there are {listed}")
-    chosen, open_choices = {}, []
+    chosen, open_choices = [], []
     for region, there in found.items():
-        exact = [name for name in there if f"{region}={name}" in names]
-        candidates = exact or [name for name in there if name in names] or sorted(there)
-        if len(candidates) > 1 and choose is None:
-            open_choices.append(f"{region} has {', '.join(candidates)}; choose one with --cluster {region}=NAME")
-        else:
-            chosen[region] = there[choose(region, candidates) if choose and len(candidates) > 1 else candidates[0]]
+        exact = [name.partition("=")[2] for name in names if name.startswith(f"{region}=")]
+        if not (picked := exact or [name for name in names if name in there]):
+            picked = choose(region, sorted(there)) if choose and len(there) > 1 else sorted(there)
+            if len(there) > 1 and choose is None:
+                open_choices.append(f"{region} has {', '.join(picked)}; name each to use with --cluster {region}=NAME")
+        chosen += [(region, there[name]) for name in dict.fromkeys(picked)]
     if open_choices:
         raise InferfleetError("\n".join(open_choices))
     return chosen
+
+
+def _id_of(region: str, name: str, taken: Collection[str]) -> str:
+    """A region's first cluster is named after it, and each further one after the end of its own name too."""
+    last = re.findall(r"[a-z0-9]+", name.lower())[-1]
+    ids = [region, f"{region}-{last}"[:LONGEST_ID], *(f"{region}-{number}" for number in range(2, len(taken) + 3))]
+    return next(id for id in ids if id not in taken)
 
 
 def _region(name: str) -> str:
@@ -165,7 +176,7 @@ def draft_settings(
 ) -> Draft:
     """Searches `regions`, or all that are enabled.
 
-    Where a region has several clusters, `clusters` names one as `NAME` or `REGION=NAME`, or else `choose` is asked.
+    Of a region's clusters, `clusters` names those to use, as `NAME` or `REGION=NAME`, or else `choose` is asked.
     """
     session, regions = session or boto3.Session(), [_region(region) for region in regions]
     if not (home := home_region or session.region_name or next(iter(regions), None)):
@@ -179,10 +190,12 @@ def draft_settings(
         "router": True,
         "clusters": {},
     }
-    for region, cluster in _chosen(_find(session, regions, home, notes), clusters, choose).items():
+    for region, cluster in _chosen(_find(session, regions, home, notes), clusters, choose):
         remarks: list[str] = []
         entry = _entry(session, region, cluster, remarks.append)
-        settings["clusters"][region] = entry | ({"gateways": [dict(gateway)]} if gateway else {})
+        id = _id_of(region, cluster["name"], settings["clusters"])
+        entry |= {} if id == region else {"region": region}
+        settings["clusters"][id] = entry | ({"gateways": [dict(gateway)]} if gateway else {})
         notes += [f"{region}: {cluster['name']}: {remark}" for remark in remarks]
     if gateway:
         notes.append("give each gateway its `url`, so that endpoints' URLs and the other regions' routers lead to it")

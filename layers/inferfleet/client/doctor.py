@@ -1,4 +1,4 @@
-"""Checks the clusters from where the installation's functions run."""
+"""Checks the tables and the clusters from where the installation's functions run."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,10 @@ from inferfleet.model.api.doctor import Check
 
 
 def diagnose(client: Client, regions: Iterable[str] = ()) -> list[Check]:
-    """Checks these regions' clusters, or all. A cluster whose functions do not answer fails after 45 s."""
-    answer = ask(client, {"doctor": list(clusters(client, regions))})
-    return [Check.model_validate(check) for check in answer["checks"]]
+    """Checks these clusters or regions, or all and the tables. A cluster that does not answer fails after 45 s."""
+    named = list(regions)
+    checks = [] if named else ask(client, {"check_tables": True})["checks"]
+    # The clusters are asked through the state table.
+    if not any(one["outcome"] == "fail" and one["check"] == "table" for one in checks):
+        checks += ask(client, {"doctor": list(clusters(client, named))})["checks"]
+    return [Check.model_validate(check) for check in checks]

@@ -16,14 +16,13 @@ from inferfleet.adapters.aws.clients import client
 from inferfleet.adapters.store.control_state import ControlState
 from inferfleet.adapters.store.items import Items, Row
 from inferfleet.adapters.store.records import Records
-from inferfleet.client.discovery import installation_of, only_installation
+from inferfleet.client.discovery import find_tables
 from inferfleet.client.documents import as_printed
 from inferfleet.client.errors import ConcurrentEditError, InferfleetError, NotFoundError
 from inferfleet.client.state import state_reader
 from inferfleet.decide.render.admission import check
 from inferfleet.model.api.item import INTENT, KEY, MIRROR, as_note, desired_state, intent_of
 from inferfleet.model.base import Json, as_map, storable
-from inferfleet.model.resources import prefix
 
 ATTEMPTS = 8
 SUMMARY = (KEY, "desired_state", "request_id", *MIRROR)
@@ -51,9 +50,9 @@ class Client:
         """With neither an installation nor a table, the only installation in the region is used."""
         self.session = session or boto3.Session()
         self._dynamodb = client(self.session, "dynamodb", region)
-        self.installation = installation or (installation_of(table) if table else only_installation(self._dynamodb))
-        self._items = Items(self._dynamodb, table or f"{prefix(self.installation or '')}-endpoints")
-        self._state_table, self._author = state_table, author or getpass.getuser()
+        self.installation, table, usual_state = find_tables(self.session, self._dynamodb, installation, table)
+        self._items = Items(self._dynamodb, table)
+        self._state_table, self._author = state_table or usual_state, author or getpass.getuser()
 
     @property
     def region(self) -> str:
@@ -62,9 +61,9 @@ class Client:
     @cached_property
     def state(self) -> ControlState:
         """The state table, which holds the history and the events. Clients only read it."""
-        if not (self._state_table or self.installation):
+        if not self._state_table:
             raise InferfleetError("this needs the state table too; give --installation or --state-table")
-        return state_reader(Records(self._dynamodb, self._state_table or f"{prefix(self.installation or '')}-state"))
+        return state_reader(Records(self._dynamodb, self._state_table))
 
     def find(self, name: str) -> Json | None:
         row = self._items.get(name) if name else None

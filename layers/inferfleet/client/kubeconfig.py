@@ -31,6 +31,10 @@ class Context:
         words = f"{self.name} {self.cluster_name} {self.cluster.get('server')}"
         return re.search(rf"(?<![a-z0-9]){re.escape(region)}(?![a-z0-9])", words) is not None
 
+    def is_of(self, cluster: str) -> bool:
+        """The AWS CLI names a cluster by its ARN, and eksctl as `NAME.REGION.eksctl.io`."""
+        return cluster in re.split(r"[/.@:]", f"{self.name}/{self.cluster_name}")
+
     def access(self) -> Access:
         if self._cached is None:
             if named := [key for key in _UNSUPPORTED if self.cluster.get(key) or self.user.get(key)]:
@@ -102,8 +106,8 @@ def _contexts(file: Path) -> list[Context]:
         raise InferfleetError(f"{file} is not a kubeconfig") from error
 
 
-def context_for(files: Sequence[Path], region: str, names: Sequence[str] = ()) -> Context:
-    """The context of a region's cluster, among those in `names` if there are any."""
+def context_for(files: Sequence[Path], region: str, names: Sequence[str] = (), cluster: str = "") -> Context:
+    """The context of the EKS cluster of that name and region, among those in `names` if there are any."""
     known = [context for file in files for context in _contexts(file)]
     listed = ", ".join(context.name for context in known)
     if missing := set(names) - {context.name for context in known}:
@@ -112,6 +116,7 @@ def context_for(files: Sequence[Path], region: str, names: Sequence[str] = ()) -
     there = [context for context in named if context.is_in(region)]
     if not there and len(names) == 1 and not re.search(r"\.eks\.amazonaws\.com", str(named[0].cluster.get("server"))):
         return named[0]
+    there = [context for context in there if context.is_of(cluster)] or there
     if len(there) > 1:
         there = [context for context in there if context.current] or there
     if len(there) != 1:

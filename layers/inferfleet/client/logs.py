@@ -3,6 +3,7 @@
 import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -178,37 +179,38 @@ def logs(
         raise InferfleetError("a container's previous run has ended, so it cannot be followed")
     if contexts and not kubeconfigs:
         raise InferfleetError("--context needs --kubeconfig")
-    deployments = client.state.endpoint(name).deployments.values() if name else ()
-    deployed = {one.region: one for one in deployments if not one.probe}
+    deployments = client.state.endpoint(name).deployments if name else {}
+    deployed = {id: one for id, one in deployments.items() if not one.probe}
     if not deployed:
         client.get(name)
         raise NotFoundError(f"{name} is in no region; see `inferfleet status {name}`")
-    chosen = list(dict.fromkeys(regions)) or list(deployed)
-    if absent := [region for region in chosen if region not in deployed]:
-        raise NotFoundError(f"{name} is not in {', '.join(absent)}; it is in {', '.join(deployed)}")
-    assigned = {region: [one.revision for one in deployed[region].assignment.revisions] for region in chosen}
-    if revision and not (chosen := [region for region in chosen if revision in assigned[region]]):
+    named, present = list(regions), Counter(one.region for one in deployed.values())
+    if absent := [one for one in named if one not in present and one not in deployed]:
+        raise NotFoundError(f"{name} is not in {', '.join(absent)}; it is in {', '.join(present)}")
+    chosen = [id for id, one in deployed.items() if not named or id in named or one.region in named]
+    assigned = {id: [one.revision for one in deployed[id].assignment.revisions] for id in chosen}
+    if revision and not (chosen := [id for id in chosen if revision in assigned[id]]):
         running = ", ".join(sorted({one for revisions in assigned.values() for one in revisions}))
         raise NotFoundError(f"{name} has no pods of revision {revision}; it runs {running}")
     labels = {MANAGED_BY: MANAGER, INSTANCE: name, INSTALLATION: client.installation, REVISION: revision}
     selector = ",".join(f"{key}={value}" for key, value in labels.items() if value)
+    settings = clusters(client, chosen) if client.installation or not kubeconfigs else {}
     if kubeconfigs:
-        chosen_contexts = {region: context_for(kubeconfigs, region, contexts) for region in chosen}
-        if len({(one.file, one.name) for one in chosen_contexts.values()}) < len(chosen):
-            raise InferfleetError(f"one context reaches one region; choose with --regions among {', '.join(chosen)}")
-        kubes = {region: Kube(context) for region, context in chosen_contexts.items()}
+        names = {id: one.name for id, one in settings.items()}
+        found = {id: context_for(kubeconfigs, deployed[id].region, contexts, names.get(id, id)) for id in chosen}
+        if len({(one.file, one.name) for one in found.values()}) < len(chosen):
+            raise InferfleetError(f"one context reaches one cluster; choose with --regions among {', '.join(chosen)}")
+        kubes = {id: Kube(context) for id, context in found.items()}
     else:
-        kubes = {region: Kube(Eks(client.session, region, one)) for region, one in clusters(client, chosen).items()}
+        kubes = {id: Kube(Eks(client.session, deployed[id].region, settings[id])) for id in chosen}
     sources = [
         _Source(
-            region,
+            id if present[deployed[id].region] > 1 else deployed[id].region,
             kube,
-            sorted(
-                {found.namespace for one in assigned[region] if (found := client.state.get(keys.revision(name, one)))}
-            ),
+            sorted({row.namespace for one in assigned[id] if (row := client.state.get(keys.revision(name, one)))}),
             selector,
             container,
         )
-        for region, kube in kubes.items()
+        for id, kube in kubes.items()
     ]
     return _following(sources, tail) if follow else _once(sources, tail, previous)

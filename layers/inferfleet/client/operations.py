@@ -1,48 +1,42 @@
 """What takes more than an item write: these call the installation's `operate` function, or read its state."""
 
-import json
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from botocore.config import Config
-
-from inferfleet.adapters.aws.clients import client as aws_client
 from inferfleet.adapters.store.items import typed
+from inferfleet.client.discovery import operate
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
 from inferfleet.model.api.item import INTENT, KEY
 from inferfleet.model.api.preview import Preview
 from inferfleet.model.api.settings import Cluster
 from inferfleet.model.base import Json
-from inferfleet.model.resources import prefix
-
-_LONG = Config(connect_timeout=5, read_timeout=130, retries={"total_max_attempts": 1})
 
 
 def ask(client: Client, request: Json) -> Json:
     if client.installation is None:
         raise InferfleetError("this needs the installation's name; give --installation")
-    functions = aws_client(client.session, "lambda", client.region, _LONG)
-    answer = functions.invoke(FunctionName=f"{prefix(client.installation)}-operate", Payload=json.dumps(request))
-    result: Json = json.load(answer["Payload"])
-    if "FunctionError" in answer:
-        raise InferfleetError(f"the operate function failed: {result.get('errorType')}: {result.get('errorMessage')}")
-    return result
+    return operate(client.session, client.region, client.installation, request)
 
 
 def typed_intent(item: Mapping[str, Any]) -> Json:
     return typed({name: value for name, value in item.items() if name in (KEY, *INTENT)})
 
 
-def clusters(client: Client, regions: Iterable[str] = ()) -> dict[str, Cluster]:
-    """The installation's clusters as its settings give them; by default all."""
-    by_id = ask(client, {"cluster_settings": True})["clusters"]
-    known = {cluster.get("region") or id: cluster for id, cluster in by_id.items()}
-    chosen = list(regions) or list(known)
-    if unknown := [region for region in chosen if region not in known]:
+def chosen(regions_by_id: Mapping[str, str], names: Iterable[str]) -> list[str]:
+    """The ids of the clusters that are named, or are in a region that is named. With no names, all."""
+    named, known = list(names), dict.fromkeys([*regions_by_id.values(), *regions_by_id])
+    if unknown := [name for name in named if name not in known]:
         raise NotFoundError(f"no cluster in {', '.join(unknown)}; there are clusters in {', '.join(known)}")
-    return {region: Cluster.model_validate(known[region]) for region in chosen}
+    return [id for id, region in regions_by_id.items() if not named or id in named or region in named]
+
+
+def clusters(client: Client, names: Iterable[str] = ()) -> dict[str, Cluster]:
+    """By id: the clusters as the settings give them, each with its region."""
+    known = ask(client, {"cluster_settings": True})["clusters"]
+    regions = {id: cluster.get("region") or id for id, cluster in known.items()}
+    return {id: Cluster.model_validate(known[id] | {"region": regions[id]}) for id in chosen(regions, names)}
 
 
 def plan(client: Client, item: Mapping[str, Any]) -> Preview:

@@ -1,12 +1,15 @@
 """Steers rollouts by item writes."""
 
 import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
 from inferfleet.model.api.rollout import Command, CommandAction
+from inferfleet.model.api.spec import EVERYWHERE
 from inferfleet.model.base import Json, problems
 from inferfleet.model.state import keys
 from inferfleet.model.state.endpoint import Endpoint
@@ -63,6 +66,24 @@ def promote_canary(client: Client, name: str) -> Written:
             spec["env"] = (spec.get("env") or {}) | {k: v for k, v in canary["env"].items() if v is not None}
 
     return client.edit_spec(name, change)
+
+
+def restart(client: Client, name: str, regions: Sequence[str] = ()) -> Written:
+    """Replaces the pods in these regions, or in all, by a rollout of what they run."""
+    present, record = client.get(name).get("region_status") or {}, client.state.endpoint(name)
+    accepted, stable = record.accepted, record.releases.stable
+    if stray := [region for region in regions if region not in present]:
+        raise InferfleetError(f"{name} is not in {', '.join(stray)}; it is in {', '.join(present) or 'no region'}")
+    if accepted.refusal or accepted.intent is None:
+        raise InferfleetError(f"the item of {name} has not been accepted; see `inferfleet status {name}`")
+    if stable and accepted.origin(accepted.intent.revision) != accepted.origin(stable):
+        asked = (
+            f"{name} serves {stable} and its item asks for {accepted.intent.revision}, which a restart would roll out"
+        )
+        raise InferfleetError(f"{asked}; let that finish, or `inferfleet rollback {name}` first")
+    stamps = dict.fromkeys(regions or [EVERYWHERE], datetime.now(UTC).isoformat(timespec="milliseconds"))
+    earlier = accepted.revisions[accepted.intent.revision].restart if regions else {}
+    return client.edit_spec(name, lambda spec: spec.update(restart=earlier | stamps))
 
 
 def _record(client: Client, name: str) -> Endpoint:

@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ from inferfleet.adapters.aws.mirrors import MirrorBucket
 from inferfleet.adapters.aws.sources import Bounds, Sources, s3_client
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError
-from inferfleet.client.operations import ask
+from inferfleet.client.operations import ask, chosen
 from inferfleet.model.api.weights import MOST_FILES
 from inferfleet.model.base import Json
 from inferfleet.model.state import keys
@@ -27,24 +28,27 @@ class Stores:
     """With your own credentials, and your `HF_TOKEN`."""
     mirrors: dict[str, MirrorBucket]
     caches: list[tuple[str, str]]
-    """The region and namespace of each shared cache."""
+    """The cluster and namespace of each shared cache."""
     in_use: set[str]
     """The identities of every endpoint's kept revisions."""
 
 
 def stores(client: Client, regions: Sequence[str] = ()) -> Stores:
     known = ask(client, {"weights": True})
-    if unknown := [region for region in regions if region not in known["regions"]]:
-        raise InferfleetError(
-            f"no cluster in {', '.join(unknown)}; there are clusters in {', '.join(known['regions'])}"
-        )
-    chosen = {region: one for region, one in known["regions"].items() if not regions or region in regions}
+    ids = chosen({id: one["region"] for id, one in known["clusters"].items()}, regions)
+    clusters = [known["clusters"][id] for id in ids]
+    # Siblings share a mirror, unless they are in different accounts.
+    mirrors = {one["mirror"]: one for one in reversed(clusters) if one["mirror"]}
+    in_region = Counter(one["region"] for one in mirrors.values())
     return Stores(
         sources=Sources(s3_client(client.session, client.region), known["hub_endpoint"], os.environ.get("HF_TOKEN")),
         mirrors={
-            r: MirrorBucket(s3_client(client.session, r), one["mirror"]) for r, one in chosen.items() if one["mirror"]
+            one["place" if in_region[one["region"]] > 1 else "region"]: MirrorBucket(
+                s3_client(client.session, one["region"]), url
+            )
+            for url, one in reversed(mirrors.items())
         },
-        caches=[(region, namespace) for region, one in chosen.items() for namespace in one["namespaces"]],
+        caches=[(id, namespace) for id in ids for namespace in known["clusters"][id]["namespaces"]],
         in_use=set(known["in_use"]),
     )
 
@@ -81,10 +85,10 @@ def upkeep(
     waiting, deadline = {cache: uuid.uuid4().hex for cache in caches}, time.monotonic() + timeout
     while waiting:
         if time.monotonic() > deadline:
-            raise TimeoutError(", ".join(f"the cache in {region}, {namespace}" for region, namespace in waiting))
-        for (region, namespace), request_id in list(waiting.items()):
+            raise TimeoutError(", ".join(f"the cache in {cluster}, {namespace}" for cluster, namespace in waiting))
+        for (cluster, namespace), request_id in list(waiting.items()):
             job = {"namespace": namespace, "verb": verb, "arguments": list(arguments)}
-            if report := ask(client, {"cache_job": job, "region": region, "id": request_id})["report"]:
-                del waiting[region, namespace]
-                yield (region, namespace), report
+            if report := ask(client, {"cache_job": job, "cluster": cluster, "id": request_id})["report"]:
+                del waiting[cluster, namespace]
+                yield (cluster, namespace), report
         time.sleep(0.5 if waiting else 0)

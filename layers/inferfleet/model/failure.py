@@ -32,6 +32,8 @@ class Code(StrEnum):
     BINDING_PENDING = "BINDING_PENDING"
     ROUTE_PENDING = "ROUTE_PENDING"
     ROUTE_REJECTED = "ROUTE_REJECTED"
+    BALANCER_PENDING = "BALANCER_PENDING"
+    BALANCER_UNREADABLE = "BALANCER_UNREADABLE"
     ROUTER_PENDING = "ROUTER_PENDING"
     QUOTA_EXCEEDED = "QUOTA_EXCEEDED"
     POD_REJECTED = "POD_REJECTED"
@@ -103,6 +105,8 @@ POLICY = {
     Code.BINDING_PENDING: Policy("routing", Action.RETRY, "Pods wait for the load balancer's target group."),
     Code.ROUTE_PENDING: Policy("routing", Action.WAIT, "The gateway has not answered for the route."),
     Code.ROUTE_REJECTED: Policy("routing", Action.WAIT_BRIEFLY, "The gateway refused the route."),
+    Code.BALANCER_PENDING: Policy("routing", Action.WAIT, "AWS does not show the new weights and healthy targets."),
+    Code.BALANCER_UNREADABLE: Policy("routing", Action.RETRY, "The load balancer cannot be read, so old pods stay."),
     Code.ROUTER_PENDING: Policy("routing", Action.RETRY, "The router is down, or not all its pods have the weights."),
     Code.QUOTA_EXCEEDED: Policy("scheduling", Action.WAIT, "The namespace's quota has no room for a pod."),
     Code.POD_REJECTED: Policy("scheduling", Action.WAIT_BRIEFLY, "Admission refused the pod."),

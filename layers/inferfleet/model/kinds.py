@@ -54,6 +54,11 @@ SECRET = Kind("Secret", "", "v1", "secrets")
 JOB = Kind("Job", "batch", "v1", "jobs")
 NODE = Kind("Node", "", "v1", "nodes")
 NODE_POOL = Kind("NodePool", "karpenter.sh", "v1", "nodepools")
+NODE_CLASSES = (
+    Kind("NodeClass", "eks.amazonaws.com", "v1", "nodeclasses"),
+    Kind("EC2NodeClass", "karpenter.k8s.aws", "v1", "ec2nodeclasses"),
+)
+POD_IDENTITY_AGENT = Ref(Kind("DaemonSet", "apps", "v1", "daemonsets"), "kube-system", "eks-pod-identity-agent")
 POD_METRICS = Kind("PodMetrics", "metrics.k8s.io", "v1beta1", "pods")
 POD = Kind("Pod", "", "v1", "pods")
 EVENT = Kind("Event", "", "v1", "events")

@@ -7,10 +7,14 @@ from inferfleet.model.api.settings import Settings
 from inferfleet.model.regions import partition_of
 
 SETTINGS_FILE = "settings.json"
+# A cluster's functions have its id in this variable, unless that is their region.
+CLUSTER_VARIABLE = "INFERFLEET_CLUSTER"
 # Beside it, this folder has a folder of files for each ConfigMap that carries the router.
 ROUTER_FOLDER = "router"
 # These sort keys share the survey's inbox with endpoints' names, which have no capitals and so cannot collide.
 HEARTBEAT, INVENTORY, CATALOGUE = "Heartbeat", "Stocktake", "Catalogue"
+# The attribute by which DynamoDB removes old rows of the state table.
+EXPIRY = "expires"
 EVENT_SOURCE = "inferfleet"
 METRIC_NAMESPACE = "inferfleet"
 
@@ -97,6 +101,11 @@ class Resources:
         return existing.name if existing else f"{self.prefix}-state"
 
     @property
+    def stream_readers(self) -> dict[str, tuple[str, ...]]:
+        """By table: the handlers that its stream starts."""
+        return {self.endpoints_table: ("intake",), self.state_table: ("observe", "announce")}
+
+    @property
     def event_bus(self) -> str:
         return self.prefix
 
@@ -104,9 +113,12 @@ class Resources:
     def state_machine(self) -> str:
         return f"{self.prefix}-rollout"
 
-    @property
-    def queue(self) -> str:
-        return f"{self.prefix}-reconcile.fifo"
+    def suffix(self, cluster: str | None) -> str:
+        """Tells the resources of a region's clusters apart. It follows from the id alone, so others may come and go."""
+        return "" if cluster is None or cluster == self.settings.region_of(cluster) else f"-{cluster}"
+
+    def queue(self, cluster: str) -> str:
+        return f"{self.prefix}{self.suffix(cluster)}-reconcile.fifo"
 
     @property
     def weights_account(self) -> str:
@@ -115,21 +127,28 @@ class Resources:
 
     def queue_url(self, cluster: str) -> str:
         region = self.settings.region_of(cluster)
-        return f"https://sqs.{region}.{partition_of(region).domain}/{self.settings.account_of(cluster)}/{self.queue}"
+        host = f"sqs.{region}.{partition_of(region).domain}"
+        return f"https://{host}/{self.settings.account_of(cluster)}/{self.queue(cluster)}"
 
     def mirror(self, cluster: str) -> str | None:
-        """The bucket is named after the region, because a cluster's id could make the name too long for S3."""
+        """The clusters of one region and account share it."""
         account, region = self.settings.account_of(cluster), self.settings.region_of(cluster)
         return f"{self.prefix}-weights-{account}-{region}" if self.settings.clusters[cluster].weights_mirror else None
+
+    def makes_mirror(self, cluster: str) -> bool:
+        """Of the clusters that share a mirror, the one named after the region makes it, or else the first."""
+        region, mirror = self.settings.region_of(cluster), self.mirror(cluster)
+        sharing = [id for id in self.settings.clusters_in[region] if self.mirror(id) == mirror]
+        return mirror is not None and cluster == (region if region in sharing else sharing[0])
 
     def mirror_url(self, cluster: str) -> str | None:
         return f"s3://{self.mirror(cluster)}" if self.mirror(cluster) else None
 
-    def function(self, handler: str) -> str:
-        return f"{self.prefix}-{handler}"
+    def function(self, handler: str, cluster: str | None = None) -> str:
+        return f"{self.prefix}{self.suffix(cluster)}-{handler}"
 
     def function_arn(self, handler: str, cluster: str | None = None) -> str:
-        return self.arn("lambda", f"function:{self.function(handler)}", cluster)
+        return self.arn("lambda", f"function:{self.function(handler, cluster)}", cluster)
 
     def control_role(self, handler: str) -> str:
         return f"{self.prefix}-{self.settings.home_region}-{handler}"

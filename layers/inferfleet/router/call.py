@@ -43,7 +43,7 @@ class Call:
     status = 499
     """This stays if the caller hangs up before there is an answer."""
     served_by = revision = ""
-    """The pod or the region whose answer the caller got, and that pod's revision."""
+    """The pod or the cluster whose answer the caller got, and that pod's revision."""
     first_token_at: float | None = None
     retries = prompt_tokens = completion_tokens = 0
     was_held = broke = False

@@ -132,7 +132,7 @@ def _unavailable(endpoint: Endpoint, *, full: bool = False) -> RefusedError:
         return RefusedError(503, "model_overloaded", "The model has too many requests waiting.", retry_after=1)
     if endpoint.route and endpoint.route.stopped:
         return RefusedError(503, "model_stopped", "The model is stopped.", retry_after=60)
-    if endpoint.listing and not endpoint.listing.regions:
+    if endpoint.listing and not endpoint.listing.clusters:
         return RefusedError(
             404, "model_not_here", "The model is not in this region, and its requests are not forwarded."
         )

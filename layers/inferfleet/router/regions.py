@@ -1,4 +1,4 @@
-"""Forwards a request to another region's router, which serves it or declines, and never forwards it again."""
+"""Forwards a request to another cluster's router, which serves it or declines, and never forwards it again."""
 
 import time
 
@@ -15,7 +15,7 @@ from inferfleet.router.upstream import Upstream, never_arrived
 FORWARDED = "x-inferfleet-forwarded"
 # Every answer of a router has its region, and one that declines says so.
 REGION, DECLINED = "x-inferfleet-region", "x-inferfleet-declined"
-# A region that declined an endpoint, or could not be reached at all, is left out for this long.
+# A cluster that declined an endpoint, or could not be reached at all, is left out for this long.
 DECLINED_SECONDS, UNREACHABLE_SECONDS = 1, 5
 _USUAL = Route("", 0, "", "", [], [])
 
@@ -26,22 +26,22 @@ class Regions:
         self._left_out: dict[tuple[str, str], float] = {}
 
     def _serving(self, endpoint: Endpoint) -> list[str]:
-        return [region for region in self._peers if endpoint.listing and region in endpoint.listing.regions]
+        return [cluster for cluster in self._peers if endpoint.listing and cluster in endpoint.listing.clusters]
 
     async def forward(self, call: Call, endpoint: Endpoint, *, last_resort: bool) -> Answer | None:
-        """The answer of a region that has a ready pod. As a `last_resort`, one that would have to wake is asked too."""
+        """The answer of a cluster that has a ready pod. As a `last_resort`, one that has to wake is asked too."""
         answer = await self._ask(call, endpoint, hold=False)
         return answer or (await self._ask(call, endpoint, hold=True) if last_resort else None)
 
     async def _ask(self, call: Call, endpoint: Endpoint, *, hold: bool) -> Answer | None:
         repeatable, call.adds_usage = call.is_repeatable(endpoint.route), False
-        for region in self._serving(endpoint):
+        for cluster in self._serving(endpoint):
             now = time.monotonic()
-            if not hold and max(self._left_out.get((region, name), 0) for name in ("", endpoint.name)) > now:
+            if not hold and max(self._left_out.get((cluster, name), 0) for name in ("", endpoint.name)) > now:
                 continue
             headers = headers_to_send(call.request.headers)
             headers[FORWARDED] = "hold" if hold else "ready"
-            url, seconds = self._peers[region] + call.request.raw_path, (endpoint.route or _USUAL).timeout_seconds
+            url, seconds = self._peers[cluster] + call.request.raw_path, (endpoint.route or _USUAL).timeout_seconds
             try:
                 answer = await self._upstream.send(call, url, headers, call.body.data, seconds)
             except aiohttp.WSServerHandshakeError as refusal:
@@ -49,23 +49,23 @@ class Regions:
                     raise RefusedError(refusal.status, "handshake_refused", "The WebSocket was refused.") from None
                 continue
             except BREAKS as error:
-                self._leave_out(region, "", UNREACHABLE_SECONDS)
+                self._leave_out(cluster, "", UNREACHABLE_SECONDS)
                 if repeatable or never_arrived(error):
                     continue
-                raise RefusedError(502, "region_failed", f"The connection to {region} broke.") from None
+                raise RefusedError(502, "region_failed", f"The connection to {cluster} broke.") from None
             if DECLINED in answer.headers:
-                self._leave_out(region, endpoint.name, DECLINED_SECONDS)
+                self._leave_out(cluster, endpoint.name, DECLINED_SECONDS)
             elif REGION not in answer.headers and repeatable and (answer.status >= 500 or answer.status == 404):
                 # That was the gateway, with no router behind it.
-                self._leave_out(region, "", UNREACHABLE_SECONDS)
+                self._leave_out(cluster, "", UNREACHABLE_SECONDS)
             else:
-                call.served_by = region
+                call.served_by = cluster
                 return answer
             answer.close()
         return None
 
-    def _leave_out(self, region: str, endpoint: str, seconds: float) -> None:
+    def _leave_out(self, cluster: str, endpoint: str, seconds: float) -> None:
         now = time.monotonic()
         if len(self._left_out) > 10_000:
             self._left_out = {key: until for key, until in self._left_out.items() if until > now}
-        self._left_out[region, endpoint] = now + seconds
+        self._left_out[cluster, endpoint] = now + seconds

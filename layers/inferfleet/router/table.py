@@ -39,7 +39,7 @@ class Config:
     serves_label: str
     require_keys: bool
     peers: dict[str, str]
-    """The URLs of the other regions' gateways, the nearest first."""
+    """By id: the URLs of the other clusters' gateways, the nearest first."""
     queue_url: str | None
 
 
@@ -93,8 +93,8 @@ class Listing:
     endpoint: str
     path: str
     models: list[str]
-    regions: list[str]
-    """Where its requests may be forwarded."""
+    clusters: list[str]
+    """Those that run it, and that may have the requests which arrive here."""
 
 
 @dataclass(frozen=True, slots=True)

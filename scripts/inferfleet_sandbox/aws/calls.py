@@ -23,6 +23,12 @@ class Faults(BaseModel):
     """Regions whose cluster functions cannot reach the home region."""
     bus_refuses: bool = False
     """Whether EventBridge refuses every call."""
+    latency: float = 0
+    """The seconds of a round trip to another region. A new connection takes two more, for TCP and TLS."""
+    cold: bool = False
+    """Whether every invocation starts a new process, which has imported nothing."""
+    batches: int | None = None
+    """How many of a queue's batches run at once, in place of the trigger's own limit."""
 
     def error_for(self, region: str, function: str) -> tuple[str, int] | None:
         if region in self.cut_off and function.endswith(("-reconcile", "-survey")):

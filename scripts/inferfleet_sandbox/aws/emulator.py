@@ -1,6 +1,6 @@
 """ministack, corrected where it differs from AWS in a way that inferfleet would notice.
 
-Everything that touches ministack's internals is here, and each correction has a test.
+Only this module and the two that it installs touch ministack's internals, and each correction has a test.
 """
 
 import json
@@ -16,23 +16,27 @@ from typing import Any
 
 from ministack import app
 from ministack.core import concurrency, iam_actions, lambda_runtime, responses
-from ministack.services import dynamodb, eventbridge, lambda_svc, s3, sqs, stepfunctions
+from ministack.services import dynamodb, eventbridge, lambda_svc, s3, stepfunctions
+from ministack.services.cloudformation import provisioners
 
 from inferfleet.model.base import Json
-from inferfleet_sandbox.aws.calls import Call, CallLog, metered
+from inferfleet_sandbox.aws.calls import CallLog
 from inferfleet_sandbox.aws.environment import LOOPBACK
+from inferfleet_sandbox.aws.interception import Interception
+from inferfleet_sandbox.aws.load_balancers import describe_load_balancers
 from inferfleet_sandbox.aws.workers import Function, Workers
+from inferfleet_sandbox.folder import Folder
 
 log = logging.getLogger(__name__)
 
 # Only for what no write announces, such as a message whose visibility timeout has run out.
 IDLE_SECONDS = 0.5
 RETRY_SECONDS = 0.1
-# Lambda allows one batch per message group. Two at once shows races, and does not swamp a laptop.
-FIFO_BATCHES = 2
+# For a trigger with no limit, where Lambda would run one batch for each message group.
+FIFO_BATCHES = 4
 
 
-def run_functions_like_lambda(logs: Path) -> None:
+def run_functions_like_lambda(logs: Path, calls: CallLog) -> None:
     """ministack's workers see its site-packages, lose an error's type, die of it, and idle 50 ms after each call."""
     workers = Workers(logs)
 
@@ -51,12 +55,12 @@ def run_functions_like_lambda(logs: Path) -> None:
         }
         layers = tuple(lambda_svc._resolve_layer_zip(layer) for layer in config.get("Layers", []))
         function = Function(config["FunctionArn"], record["code_zip"], layers, env, float(config["Timeout"]))
-        return workers.invoke(function, event, request_id)
+        return workers.invoke(function, event, request_id, cold=calls.faults().cold)
 
     lambda_svc._execute_function_warm = execute
 
 
-def poll_each_source_apart() -> None:
+def poll_each_source_apart(calls: CallLog) -> None:
     """ministack serves every stream and queue from one thread, which naps, and runs one FIFO batch at a time."""
     own = threading.local()
     all_mappings = lambda_svc._iter_all_esms
@@ -90,7 +94,11 @@ def poll_each_source_apart() -> None:
 
     lambda_svc._poll_loop = dispatch
     lambda_svc._iter_all_esms = lambda: [own.mapping]
-    lambda_svc._sqs_esm_concurrency = lambda *_: FIFO_BATCHES
+    lambda_svc._sqs_esm_concurrency = lambda *_: calls.faults().batches or _most_batches(own.mapping[2])
+
+
+def _most_batches(mapping: Json) -> int:
+    return int((mapping.get("ScalingConfig") or {}).get("MaximumConcurrency") or FIFO_BATCHES)
 
 
 def _read_stream(mapping: Json) -> bool:
@@ -233,56 +241,36 @@ def read_ranges_of_versions() -> None:
     s3._get_object = getting
 
 
-def intercept_functions_calls(calls: CallLog) -> None:
-    """No correction: this logs what the functions would be billed for, and fails their calls when asked to."""
-    callers: dict[str, tuple[str, str]] = {}
-    execute = lambda_svc._execute_function_warm
+def give_tables_their_ttl_and_backups() -> None:
+    """ministack's CloudFormation ignores both. As on AWS, where it takes days, no row expires while anyone looks."""
+    handlers = provisioners._RESOURCE_HANDLERS["AWS::DynamoDB::Table"]
+    create = handlers["create"]
 
-    def timed(record: Json, event: Any, request_id: str) -> Any:
-        config, started = record.get("config") or record, time.monotonic()
-        name, region = config["FunctionName"], config["FunctionArn"].split(":")[3]
-        callers[lambda_runtime.execution_credentials(config)["AWS_ACCESS_KEY_ID"]] = (region, name)
-        try:
-            return execute(record, event, request_id)
-        finally:
-            used = (time.monotonic() - started) * config["MemorySize"] / 1024
-            calls.add(Call(function=name, service="lambda", action="Invoke", gb_seconds=used))
+    def creating(logical_id: str, properties: Json, stack: str) -> Any:
+        made, table = create(logical_id, properties, stack), {"TableName": properties.get("TableName")}
+        if "TimeToLiveSpecification" in properties:
+            dynamodb._update_ttl(table | {"TimeToLiveSpecification": properties["TimeToLiveSpecification"]})
+        if recovery := properties.get("PointInTimeRecoverySpecification"):
+            dynamodb._update_continuous_backups(table | {"PointInTimeRecoverySpecification": recovery})
+        return made
 
-    def intercept(module: Any) -> None:
-        handle, service = module.handle_request, module.__name__.rpartition(".")[2]
-
-        async def handling(method: str, path: str, headers: Json, body: bytes, query: Json) -> Any:
-            key = re.search(r"Credential=(\w+)", headers.get("authorization", ""))
-            caller, action = callers.get(key[1] if key else ""), headers.get("x-amz-target", "").rpartition(".")[2]
-            if caller and module is dynamodb and (error := calls.faults().error_for(*caller)):
-                return responses.error_response_json(error[0], "a fault made by the sandbox", error[1])
-            if caller and module is eventbridge and calls.faults().bus_refuses:
-                return responses.error_response_json("AccessDeniedException", "a fault made by the sandbox", 400)
-            response = await handle(method, path, headers, body, query)
-            if caller and module is dynamodb:
-                calls.add(metered(caller[1], action, json.loads(body), json.loads(response[2])))
-            elif caller:
-                calls.add(Call(function=caller[1], service=service, action=action))
-            return response
-
-        module.handle_request = handling
-
-    lambda_svc._execute_function_warm = timed
-    for module in (dynamodb, sqs, stepfunctions, eventbridge):
-        intercept(module)
+    handlers["create"], dynamodb._ttl_settings.all_items = creating, tuple
 
 
 def main() -> None:
     directory = Path(sys.argv.pop())
-    run_functions_like_lambda(directory / "lambda")
-    intercept_functions_calls(CallLog(directory))
-    poll_each_source_apart()
+    calls = CallLog(directory)
+    run_functions_like_lambda(directory / "lambda", calls)
+    Interception(calls).install()
+    describe_load_balancers(Folder(directory.parent))
+    poll_each_source_apart(calls)
     count_loopback_as_tls()
     enforce_leading_keys()
     authorize_batches_as_single_messages()
     fail_tasks_whose_function_fails()
     fire_schedules_on_time()
     read_ranges_of_versions()
+    give_tables_their_ttl_and_backups()
     app.main()
 
 

@@ -79,9 +79,9 @@ def _work(emulator: Connection) -> None:
         emulator.send(_invoke(env["_HANDLER"], json.loads(event), Context(**context)))
 
 
-def main(control: socket.socket, layers: list[str]) -> None:
+def main(control: socket.socket, layers: list[str], *, preload: bool) -> None:
     sys.path[:0] = layers
-    for module in PRELOADED:
+    for module in PRELOADED if preload else ():
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -96,4 +96,4 @@ def main(control: socket.socket, layers: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
+    main(socket.socket(fileno=int(sys.argv[1])), sys.argv[3:], preload=bool(sys.argv[2]))

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 import zipfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from pathlib import Path
@@ -34,16 +34,21 @@ class Function:
 class _Nursery:
     """A process that has imported the libraries of some layers, so that a fork of it starts quickly."""
 
-    def __init__(self, layers: list[Path]) -> None:
+    def __init__(self, layers: list[Path], *, preload: bool) -> None:
         self._control, theirs = socket.socketpair()
         with theirs:
             runtime = str(Path(__file__).with_name("runtime.py"))
             paths = [str(layer / "python") for layer in reversed(layers)]
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-u", runtime, str(theirs.fileno()), *paths],
+                [sys.executable, "-I", "-S", "-u", runtime, str(theirs.fileno()), "preload" * preload, *paths],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
             )
+
+    def close(self) -> None:
+        """Its workers end with it."""
+        self._control.close()
+        self._process.communicate()
 
     def fork(self, descriptor: int) -> None:
         socket.send_fds(self._control, [b"."], [descriptor])
@@ -67,9 +72,17 @@ class Workers:
         self._nurseries: dict[tuple[bytes, ...], _Nursery] = {}
         self._idle_lock, self._start_lock = threading.Lock(), threading.Lock()
 
-    def invoke(self, function: Function, event: Any, request_id: str) -> Json:
+    def invoke(self, function: Function, event: Any, request_id: str, *, cold: bool = False) -> Json:
         """Returns `{"body": result}`, with `"error": True` if the body describes a failure."""
-        worker = self._lease(function) or self._start(function)
+        if not cold:
+            return self._run(self._lease(function) or self._start(function), event, request_id, keep=True)
+        with self._start_lock:
+            layers, code = [self._unpack(layer) for layer in function.layers], self._unpack(function.code)
+        with closing(_Nursery(layers, preload=False)) as nursery:
+            return self._run(_Worker(function, nursery, code, self._log(function)), event, request_id, keep=False)
+
+    def _run(self, worker: _Worker, event: Any, request_id: str, *, keep: bool) -> Json:
+        function = worker.function
         context = {
             "function_name": function.env["AWS_LAMBDA_FUNCTION_NAME"],
             "function_version": "$LATEST",
@@ -83,7 +96,7 @@ class Workers:
             if worker.connection.poll(function.timeout):
                 result: Json = json.loads(worker.connection.recv())
                 with self._idle_lock:
-                    self._idle[function.arn].append(worker)
+                    self._idle.setdefault(function.arn, []).extend([worker] if keep else [])
                 return result
             with suppress(ProcessLookupError):
                 os.kill(worker.pid, signal.SIGKILL)
@@ -109,7 +122,9 @@ class Workers:
     def _start(self, function: Function) -> _Worker:
         with self._start_lock:
             if function.layers not in self._nurseries:
-                self._nurseries[function.layers] = _Nursery([self._unpack(layer) for layer in function.layers])
+                self._nurseries[function.layers] = _Nursery(
+                    [self._unpack(layer) for layer in function.layers], preload=True
+                )
             return _Worker(function, self._nurseries[function.layers], self._unpack(function.code), self._log(function))
 
     def _unpack(self, archive: bytes) -> Path:

@@ -10,10 +10,10 @@ from inferfleet_sandbox.plan import Plan
 async def main(plan: Plan) -> None:
     async with asyncio.TaskGroup() as tasks:
         await tokens.serve(plan)
-        for region, site in plan.sites.items():
-            throttled = plan.folder.socket(region, "throttled")
+        for cluster, site in plan.sites.items():
+            throttled = plan.folder.socket(cluster, "throttled")
             await throttle.serve(site, throttled)
-            for server in await Link(site, throttled).listen(plan.folder.socket(region, "fault")):
+            for server in await Link(site, throttled).listen(plan.folder.socket(cluster, "fault")):
                 tasks.create_task(server.serve_forever())
         plan.folder.milestone("eks_proxy").touch()
 

@@ -28,7 +28,7 @@ class Link:
     async def _switch(self, reader: StreamReader, writer: StreamWriter) -> None:
         state = (await reader.readline()).decode().strip()
         if state != self._state:
-            log.info("%s is now %s", self._site.region, state)
+            log.info("%s is now %s", self._site.id, state)
             self._state = state
             # A hang leaves connections open and silent. Any other change must not let an old one live on.
             if state != "hang":

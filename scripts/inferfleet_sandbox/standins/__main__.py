@@ -18,31 +18,32 @@ from inferfleet_sandbox.standins.runner.process import Machine
 from inferfleet_sandbox.standins.usage import Usage
 
 
-async def main(plan: Plan, region: str) -> None:
-    site = plan.sites[region]
+async def main(plan: Plan, cluster: str) -> None:
+    site = plan.sites[cluster]
     api = Api(site)
     network, references = Network(site.pod_range, real=plan.traefik), References(api, site)
     http, tls = await extension.serve(site, Usage(api, references, network).routes + admission.ROUTES)
-    tunnels = await network.accept_tunnels(plan.folder.socket(region, "pods"), site.tunnel_port, http, tls)
+    tunnels = await network.accept_tunnels(plan.folder.socket(cluster, "pods"), site.tunnel_port, http, tls)
     await provision.install(api, plan, site)
-    plan.folder.milestone(f"{region}-provisioned").touch()
+    plan.folder.milestone(f"{cluster}-provisioned").touch()
 
     pods = Mirror(api, POD, fieldSelector="spec.nodeName!=")
     mirrors = [*references.mirrors, pods]
     # A stand-in that fails ends the process, so that the cause is the last thing in its log.
     async with tunnels, asyncio.TaskGroup() as tasks:
-        kubelet = Kubelet(api, pods, references, network, Machine.of(plan, region), tasks)
+        kubelet = Kubelet(api, pods, references, network, Machine.of(plan, cluster), tasks)
         network.kubelet = LogServer(site, kubelet.containers, tasks).accept
         mirrors += Gangs(api, tasks).mirrors
         if not plan.traefik:
-            routing = Routing(api, plan.settings.clusters[site.id], pods, tasks)
+            routing = Routing(api, site, plan.settings.clusters[site.id], pods, tasks)
             mirrors += routing.mirrors
+            await asyncio.start_unix_server(routing.answer, plan.folder.socket(cluster, "balancer"))
             await Gateway(routing, network).listen(site.gateway_port)
         for mirror in mirrors:
             tasks.create_task(mirror.follow())
             await mirror.listed.wait()
         await provision.prove(api, plan, site)
-        plan.folder.milestone(f"{region}-ready").touch()
+        plan.folder.milestone(f"{cluster}-ready").touch()
 
 
 if __name__ == "__main__":

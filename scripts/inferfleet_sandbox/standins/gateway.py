@@ -23,7 +23,7 @@ class Gateway:
         await web.TCPSite(runner, LOOPBACK, port, backlog=1024).start()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        if not (matched := self._routing.match(request.path)):
+        if not (matched := self._routing.listeners.match(request.path)):
             return web.Response(status=404, text="no route")
         rule, prefix = matched
         if not (backend := rule.pick()):

@@ -40,7 +40,7 @@ class Machine:
 
 
 def nodes(region: str, position: int, flavour: str, gpus: int) -> list[Json]:
-    """`position` is the region's among the sandbox's, from 0."""
+    """`position` is the cluster's among the sandbox's, from 0."""
     second = SECOND_CARDS[position % len(SECOND_CARDS)]
     counts = [min(GPUS_PER_NODE, gpus - taken) for taken in range(0, gpus, GPUS_PER_NODE)]
     inferentia = {"accelerator-manufacturer": "aws", "accelerator-name": "inferentia2", "accelerator-count": "12"}

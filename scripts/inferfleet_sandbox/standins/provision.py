@@ -28,7 +28,7 @@ async def install(api: Api, plan: Plan, site: Site) -> None:
     await _until(api, "/readyz", lambda found: found is not None)
     custom = crds.custom_kinds(cluster.nodes)
     await asyncio.gather(*map(api.create, crds.definitions(custom, plan.crds, whole_gateway_api=plan.traefik)))
-    position = list(plan.sites).index(site.region)
+    position = list(plan.sites).index(site.id)
     await asyncio.gather(*map(api.create, nodes(site.region, position, cluster.nodes, plan.gpus)))
     for thing in cluster_access(settings, site.id, count_gpus=True):
         await api.create(thing)

@@ -1,16 +1,19 @@
 """The gateway's controller: which rule serves a path, which pods stand behind a backend, and each route's status."""
 
 import asyncio
+import json
 import logging
 from collections import defaultdict
 
 from inferfleet.model.api.settings import Cluster
 from inferfleet.model.base import Json
 from inferfleet.model.kinds import GRANT, ROUTE, SERVICE
+from inferfleet_sandbox.plan import Site
 from inferfleet_sandbox.standins import routes
 from inferfleet_sandbox.standins.api import MERGE, Api, Backlog, Key, Mirror, now, path_of
 from inferfleet_sandbox.standins.balancer import Balancer
 from inferfleet_sandbox.standins.kubelet import conditions_met
+from inferfleet_sandbox.standins.listeners import Listeners
 from inferfleet_sandbox.standins.program import port_number
 from inferfleet_sandbox.standins.routes import Backend, Route, Rule
 
@@ -22,33 +25,38 @@ Target = tuple[str, int | None]
 
 
 class Routing:
-    def __init__(self, api: Api, cluster: Cluster, pods: Mirror, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, api: Api, site: Site, cluster: Cluster, pods: Mirror, tasks: asyncio.TaskGroup) -> None:
         self._api, self._gateways, self._pods = api, cluster.gateways, pods
         self._sources, self._services, self._grants = (Mirror(api, kind) for kind in (ROUTE, SERVICE, GRANT))
         self._routes: dict[Key, Route] = {}
         self._users: defaultdict[Key, set[Key]] = defaultdict(set)
-        self._table: dict[tuple[str, str], Rule] | None = None
+        self.listeners = Listeners()
         self._targets: dict[tuple[Key, int], list[Target]] = {}
         self._statuses = Backlog(self._write_status, tasks)
-        self._balancer = Balancer(api, self._balanced_port, tasks)
+        self._balancer = Balancer(api, site, self._balanced_port, tasks)
         self.mirrors = [self._services, self._grants, self._sources, *self._balancer.mirrors]
         self._sources.listeners.append(self._route_changed)
         self._services.listeners.append(self._service_changed)
         self._grants.listeners.append(self._grant_changed)
         pods.listeners.append(lambda *_: self._targets.clear())
 
-    def match(self, path: str) -> tuple[Rule, str] | None:
-        """The rule for a path, and the part of the path that it matched."""
-        if self._table is None:
-            self._table = {}
-            for route in sorted(self._routes.values(), key=lambda route: route.age):
-                for kind, value, rule in route.matches if route.accepted else ():
-                    self._table.setdefault((kind, value), rule)
-        segments = path.split("/")
-        prefixes = [("PathPrefix", "/".join(segments[:count])) for count in range(len(segments), 0, -1)]
-        return next(
-            ((self._table[each], each[1]) for each in [("Exact", path), *prefixes] if each in self._table), None
-        )
+    async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Takes a fault for the load balancer, or `show`, and gives its rules' weights and its healthy targets."""
+        if (line := (await reader.readline()).decode().strip()) != "show":
+            self.listeners.set_fault(line)
+        rules = [rule for route in self.listeners.routes.values() if route.alb for _, _, rule in route.matches]
+        group = self._balancer.target_group
+        state = {
+            "rules": [{group(one.service): one.weight for one in rule.backends} for rule in rules],
+            "healthy": {
+                group(one.service): len(self.targets(rule, one))
+                for rule in rules
+                for one in rule.backends
+                if not self.problem(rule.namespace, one)
+            },
+        }
+        writer.write(json.dumps(state).encode() + b"\n")
+        writer.close()
 
     def problem(self, namespace: str, backend: Backend) -> Problem | None:
         """Why a route in this namespace cannot use the backend."""
@@ -104,18 +112,15 @@ class Routing:
         self._statuses.add(key)
         if old and new and all(old["metadata"][part] == new["metadata"][part] for part in ("uid", "generation")):
             return
-        self._table = None
         for backend in self._routes.pop(key).backends if key in self._routes else ():
             self._users[backend.service].discard(key)
             self._balancer.review(backend.service)
-        if new is None:
-            return
         try:
-            self._routes[key] = routes.read(new, self._gateways)
+            self._routes |= {key: routes.read(new, self._gateways)} if new else {}
         except (AttributeError, KeyError, TypeError):
             log.exception("route %s/%s is malformed", *key)
-            return
-        for backend in self._routes[key].backends:
+        self.listeners.change(key, self._routes.get(key))
+        for backend in self._routes[key].backends if key in self._routes else ():
             self._users[backend.service].add(key)
             self._balancer.review(backend.service)
 

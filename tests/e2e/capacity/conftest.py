@@ -6,7 +6,7 @@ from inferfleet_sandbox.remote import until
 from tests.e2e.harness import ALL, AP, EU, sandbox
 
 OVERRIDES = {
-    "timings": {"sweep_seconds": 3, "inventory_seconds": 3, "failover_seconds": 3},
+    "timings": {"sweep_seconds": 6, "inventory_seconds": 5, "failover_seconds": 3},
     "clusters": {EU: {"tags": {"residency": "eu"}}, AP: {"tags": {"tier": "small"}, "gpu_limit": 24}},
 }
 

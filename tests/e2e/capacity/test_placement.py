@@ -32,7 +32,7 @@ def placed(fleet, placement, **spec):
 
 
 def is_only_in(endpoint, region):
-    return endpoint.until(lambda status, regions: status["state"] == "HEALTHY" and regions.keys() == {region}, 90)
+    return endpoint.until(lambda status, regions: status["state"] == "HEALTHY" and regions.keys() == {region})
 
 
 def test_the_cheapest_capacity_that_fits_is_chosen_with_the_reasons(fleet):
@@ -116,7 +116,7 @@ def test_failover_from_a_cluster_that_stays_unavailable(fleet):
     endpoint = placed(fleet, A10G_ONLY)
     is_only_in(endpoint, US)
     with fleet.fault(US):
-        endpoint.until(lambda status, regions: EU in regions and status["state"] == "HEALTHY", 90)
+        endpoint.until(lambda status, regions: EU in regions and status["state"] == "HEALTHY")
         assert clusters(fleet)[US]["health"] == "unavailable"
     is_only_in(endpoint, EU)
     assert endpoint.leftovers(US) == []

@@ -73,7 +73,7 @@ def test_an_api_that_throttles_or_hangs(fleet, state):
             until(lambda: endpoint.pods(EU), 180)
         else:
             endpoint.until(lambda _, regions: "timed out" in (regions[EU]["error"] or ""), 180)
-    endpoint.reaches("HEALTHY", 120)
+    endpoint.reaches("HEALTHY")
 
 
 def test_dynamodb_throttling_slows_a_rollout_and_loses_nothing(fleet):
@@ -116,7 +116,7 @@ def test_a_cluster_cut_off_from_home_serves_on_and_dead_letters_need_no_replay(f
         assert endpoint.answers_with(EU) == V1
         sqs = fleet.aws("sqs", EU)
         sqs.purge_queue(QueueUrl=sqs.get_queue_url(QueueName="inferfleet-sandbox-reconcile.fifo")["QueueUrl"])
-    endpoint.reaches("HEALTHY", 120)
+    endpoint.reaches("HEALTHY")
     assert len(endpoint.pods(EU)) == 2
 
 
@@ -130,8 +130,8 @@ def test_an_empty_state_table_is_refilled_from_the_items_and_the_clusters(fleet)
                 dynamodb.delete_item(TableName=STATE, Key={"pk": row["pk"], "sk": row["sk"]})
         same.write()
         changed.write({"image": V2}, rollout={"steps": [{"weight": 10, "hold_seconds": 0, "approve": True}]})
-    same.reaches("HEALTHY", 120)
-    changed.reaches_phase("awaiting_approval", 120)
+    same.reaches("HEALTHY")
+    changed.reaches_phase("awaiting_approval")
     assert same.pod_ids(BOTH) == pods
     assert old < changed.pod_ids(BOTH)
 
@@ -183,9 +183,9 @@ def test_a_cluster_leaves_the_settings_and_comes_back(fleet):
     pods = endpoint.pod_ids(BOTH)
     fleet.redeploy(settings.model_copy(update={"clusters": {US: settings.clusters[US]}}))
     try:
-        item = endpoint.until(states("running", None), 120)
+        item = endpoint.until(states("running", None))
         assert f"no cluster in {EU}" in item["status"]["message"]
     finally:
         fleet.redeploy(settings)
-    endpoint.until(states("running", "running"), 120)
+    endpoint.until(states("running", "running"))
     assert endpoint.pod_ids(BOTH) == pods

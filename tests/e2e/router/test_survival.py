@@ -35,7 +35,7 @@ def test_nobody_sees_a_canary_that_fails_half_even_on_an_engine_without_metrics(
 def test_a_good_revision_ships_and_a_policy_changes_in_place(fleet):
     endpoint = fleet.serving([EU], replicas=2)
     with endpoint.load([EU]) as counts:
-        endpoint.write({"image": V2}).reaches_phase("completed", 90)
+        endpoint.write({"image": V2}).reaches_phase("completed")
         endpoint.reaches("HEALTHY")
         pods = endpoint.pod_ids([EU])
         endpoint.write({"routing": {"policy": "round_robin"}, "logging": {"access_log": "all"}}).reaches("HEALTHY")

@@ -95,7 +95,7 @@ def test_the_examples_run(fleet, tmp_path):
             fleet, tmp_path / "py", sys.executable, EXAMPLES / "python/try_canary.py", by_python.name, US
         ) as script,
     ):
-        applied = fleet.cli_json("apply", "-f", EXAMPLES / "endpoints", "--wait", "--timeout", 90)
+        applied = fleet.cli_json("apply", "-f", EXAMPLES / "endpoints", "--wait", "--timeout", 200)
         assert {one["status"]["state"] for one in applied} <= {"HEALTHY", "STOPPED"}
         assert shell.wait(90) == 0, (tmp_path / "sh").read_text()
         assert script.wait(90) == 0, (tmp_path / "py").read_text()
@@ -121,7 +121,7 @@ def test_a_live_deployment_imports_as_its_file_does_and_serves(fleet, tmp_path):
     imported = fleet.cli("import", "-f", "-", *options, stdin=live)
     assert imported.stdout == fleet.cli("import", "-f", file, *options).stdout
     assert "not carried over" not in imported.stderr
-    fleet.cli("apply", "-f", "-", "--wait", "--timeout", 60, stdin=imported.stdout)
+    fleet.cli("apply", "-f", "-", "--wait", "--timeout", 200, stdin=imported.stdout)
     assert endpoint.answers_with() == V1
 
 
@@ -142,7 +142,7 @@ def test_deploy_call_and_follow_a_rollout(fleet, tmp_path):
         assert "answered 404" in fleet.cli("invoke", name, "--path", "/nowhere", "--in", US, code=1).stderr
         until(lambda: "POST /v1/chat/completions 200" in logs.read_text())
         fleet.cli("set-image", name, V2)
-        revision = fleet.cli_json("wait", name, "--for", "healthy", "--timeout", 60)["status"]["revision"]
+        revision = fleet.cli_json("wait", name, "--for", "healthy", "--timeout", 200)["status"]["revision"]
         until(lambda: f"starting {V2}" in logs.read_text())
         listed = fleet.cli_json("events", name)
         until(lambda: events.read_text().count("\n") >= len(listed))

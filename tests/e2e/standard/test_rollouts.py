@@ -22,7 +22,7 @@ def test_a_good_revision_arrives_in_waves_with_one_spare_pod_and_no_failed_reque
     with fleet.bus() as sent, endpoint.load(ALL, per_second=25) as counts, endpoint.pod_history(EU) as eu:
         endpoint.write({"image": V2}).reaches_phase("baking", wave=[US])
         assert endpoint.images(EU) == endpoint.images(AP) == [V1, V1]
-        item = endpoint.reaches("HEALTHY", timeout=120)
+        item = endpoint.reaches("HEALTHY")
         until(lambda: sent(endpoint, "Rollout Changed")[-1]["phase"] == "completed")
         steps = [(event["wave"], event["weight"]) for event in sent(endpoint, "Rollout Changed") if event["wave"]]
     assert failures(counts) == {}
@@ -65,7 +65,7 @@ def test_a_slow_canary_is_rolled_back(fleet):
         endpoint.write(
             {"env": {"SIM_TOKEN_MS": 200}}, rollout=UNCHECKED | {"steps": [{"weight": 50, "hold_seconds": 120}]}
         )
-        status = endpoint.reaches("DEPLOY_FAILED", timeout=90)["status"]
+        status = endpoint.reaches("DEPLOY_FAILED")["status"]
     assert (status["trigger"], "per output token" in status["failure"]["message"]) == ("ANALYSIS_FAILED", True)
 
 

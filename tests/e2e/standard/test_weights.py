@@ -63,7 +63,7 @@ def test_every_pod_loads_the_pinned_bytes_until_a_refresh_and_a_rollback_restore
     endpoint.item["spec"]["weights"] = endpoint.stored()["spec"]["weights"]
 
     second = upload(fleet, endpoint.name)
-    endpoint.write({"replicas": 1, "image": V2}, target_regions=[US, EU]).reaches("HEALTHY", 120)
+    endpoint.write({"replicas": 1, "image": V2}, target_regions=[US, EU]).reaches("HEALTHY")
     assert loaded(endpoint, US) == loaded(endpoint, EU) == [first]
     fleet.cli("weights", "refresh", endpoint.name, "--wait")
     assert loaded(endpoint, US) == loaded(endpoint, EU) == [second]

@@ -88,4 +88,4 @@ def test_with_the_watch_kept_open_drift_is_repaired_between_sweeps(fleet):
         return not any(one["verb"] == "list" and one["objectRef"]["resource"] == "pods" for one in since)
 
     fleet.sweeps_pass(1)
-    until(repaired_with_no_sweep, 30)
+    until(repaired_with_no_sweep)

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
@@ -56,6 +57,7 @@ def random_site(rng, region, mixed):
         gpu_limit=rng.choice([None, None, 8, 16]),
         committed_gpus=rng.randint(0, 4),
         weights_cached=rng.random() < 0.3,
+        need=Need(),
     )
     return ClusterDeployment(candidate, prices, nodes, list(itertools.product(types, capacities)), limit, counted)
 
@@ -156,7 +158,9 @@ def test_placement_matches_brute_force():
         step = -1 if placement.optimize == "time" else 1
         ranked = sorted((preference.get(region, 9), pair[::step], region) for region, pair in expected.items())
 
-        decision = place(need, placement, rng.sample([site.candidate for site in sites], len(sites)), None, 0)
+        decision = place(
+            placement, rng.sample([replace(site.candidate, need=need) for site in sites], len(sites)), None, 0
+        )
 
         assert [one.region for one in decision.offers] == [region for *_, region in ranked], seed
         assert decision.placed.chosen == decision.offers[: placement.regions], seed

@@ -13,20 +13,20 @@ from inferfleet.model.state.placement import Placed
 from tests.unit.capacity.clusters import CATALOGUE, GPU, inventory, node, only, pod, pool
 
 ONE, ANYWHERE = Need(capacity_type="on-demand"), Placement()
-CHEAP = Candidate("us-east-1", inventory(pools=[pool(only("g4dn.xlarge", "g5.12xlarge"))]))
-DEAR = Candidate("eu-west-1", inventory(pools=[pool(only("g5.xlarge"))]))
+CHEAP = Candidate("us-east-1", inventory(pools=[pool(only("g4dn.xlarge", "g5.12xlarge"))]), Need())
+DEAR = Candidate("eu-west-1", inventory(pools=[pool(only("g5.xlarge"))]), Need())
 HERE, THERE = CHEAP.region, DEAR.region
 TEAM = {"key": "team", "value": "a", "effect": "NoSchedule"}
 
 
 def outcome(need, found, placement=ANYWHERE, **candidate):
-    decision = place(need, placement, [Candidate(HERE, found, **candidate)], None, 0)
+    decision = place(placement, [Candidate(HERE, found, need, **candidate)], None, 0)
     return decision.rejections.get(HERE) or decision.offers[0]
 
 
 def step(placed, now, here=None, there=None, need=ONE, placement=ANYWHERE):
-    candidates = [replace(CHEAP, **(here or {})), replace(DEAR, **(there or {}))]
-    return place(need, placement, candidates, placed and Placed.model_validate_json(placed.model_dump_json()), now)
+    candidates = [replace(CHEAP, need=need, **(here or {})), replace(DEAR, need=need, **(there or {}))]
+    return place(placement, candidates, placed and Placed.model_validate_json(placed.model_dump_json()), now)
 
 
 def regions(decision):

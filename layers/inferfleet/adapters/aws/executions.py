@@ -1,12 +1,23 @@
 """The rollout state machine's executions."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from botocore.exceptions import ClientError
 
 from inferfleet.adapters.aws.clients import error_code
 from inferfleet.model.resources import Resources
+
+
+@contextmanager
+def _token_may_be_stale() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if error_code(error) not in ("TaskTimedOut", "TaskDoesNotExist", "InvalidToken"):
+            raise
 
 
 class Executions:
@@ -26,11 +37,12 @@ class Executions:
 
     def answer(self, token: str, *, done: bool) -> None:
         """Lets a waiting execution end, or ask for its next step. Someone else may have answered first."""
-        try:
+        with _token_may_be_stale():
             self._client.send_task_success(taskToken=token, output=json.dumps({"done": done}))
-        except ClientError as error:
-            if error_code(error) not in ("TaskTimedOut", "TaskDoesNotExist", "InvalidToken"):
-                raise
+
+    def keep_waiting(self, token: str) -> None:
+        with _token_may_be_stale():
+            self._client.send_task_heartbeat(taskToken=token)
 
     def status(self, execution: str) -> str | None:
         arn = self._resources.arn("states", f"execution:{self._resources.state_machine}:{execution}")

@@ -19,7 +19,7 @@ BATCH = 10
 class Queue:
     def __init__(self, session: boto3.Session, resources: Resources, cluster: str) -> None:
         self._sqs, self._cluster = client(session, "sqs", resources.settings.region_of(cluster), HASTY), cluster
-        self._url = f"{self._sqs.meta.endpoint_url}/{resources.settings.account_of(cluster)}/{resources.queue}"
+        self._url = f"{self._sqs.meta.endpoint_url}/{resources.settings.account_of(cluster)}/{resources.queue(cluster)}"
 
     def send(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), BATCH):

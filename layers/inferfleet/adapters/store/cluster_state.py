@@ -1,7 +1,7 @@
 """One cluster's part of the state table: it reads its assignments, and writes only under its own id."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -16,10 +16,19 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class ClusterState:
-    def __init__(self, records: Records, cluster_id: str) -> None:
-        self._records, self._cluster_id = records, cluster_id
+    def __init__(
+        self, records: Records, cluster_id: str, fetched: Mapping[tuple[str, str], Json] | None = None
+    ) -> None:
+        self._records, self._cluster_id, self._fetched = records, cluster_id, fetched
+
+    def fetch(self, kinds: Iterable[Partition], names: Collection[str]) -> "ClusterState":
+        """Reads these rows in one round trip to the home region, and gives a state that has only them."""
+        rows = self._records.get_many((kind.of(self._cluster_id), name) for kind in kinds for name in names)
+        return ClusterState(self._records, self._cluster_id, rows)
 
     def _rows(self, partition: str, names: Iterable[str] | None) -> Iterable[tuple[str, Json]]:
+        if self._fetched is not None:
+            return ((name, row) for (of, name), row in self._fetched.items() if of == partition)
         if names is None:
             return self._records.rows(partition)
         return ((name, row) for (_, name), row in self._records.get_many((partition, name) for name in names).items())

@@ -6,7 +6,19 @@ from inferfleet.decide.cluster.router.objects import router_kinds
 from inferfleet.decide.cluster.traffic import owned_kinds, traffic_in
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.kinds import CONFIG_MAP, EVENT, NODE, NODE_POOL, POD, POD_METRICS, ROUTE, SECRET, Kind
+from inferfleet.model.kinds import (
+    CONFIG_MAP,
+    EVENT,
+    NODE,
+    NODE_CLASSES,
+    NODE_POOL,
+    POD,
+    POD_IDENTITY_AGENT,
+    POD_METRICS,
+    ROUTE,
+    SECRET,
+    Kind,
+)
 from inferfleet.model.names import ROUTER
 from inferfleet.model.resources import Resources
 
@@ -41,7 +53,8 @@ def _named(group: str, plural: str, names: list[str]) -> list[Json]:
 def _for_doctor(settings: Settings, cluster_id: str) -> list[Json]:
     """These are cluster-wide, since a gateway's namespace may not exist yet and its class's settings may be in any."""
     cluster, resources = settings.clusters[cluster_id], Resources(settings)
-    rules = _rules([NODE, NODE_POOL], "list")
+    rules = _rules([NODE, NODE_POOL], "list") + _rules(list(NODE_CLASSES), "get")
+    rules += _named(POD_IDENTITY_AGENT.kind.group, POD_IDENTITY_AGENT.kind.plural, [POD_IDENTITY_AGENT.name])
     rules += _named(ROUTE.group, "gateways", sorted({gateway.name for gateway in cluster.gateways}))
     if inspected := [kind for traffic in traffic_in(cluster) for kind in traffic.inspected]:
         namespaces = settings.allowed_namespaces + [settings.router_namespace] * settings.router.enabled
@@ -79,17 +92,17 @@ def _namespace(name: str, security: str) -> Json:
 def cluster_access(settings: Settings, cluster_id: str, *, count_gpus: bool = False) -> list[Json]:
     """Counting free GPUs means listing every pod, whose specs may hold other teams' plain env values."""
     cluster, resources = settings.clusters[cluster_id], Resources(settings)
-    owned = owned_kinds(cluster)
+    owned, listed = owned_kinds(cluster), [kind for traffic in traffic_in(cluster) for kind in traffic.listed]
     rules = {
         "reconcile": [
             *_rules(owned, "get", "list", "create", "patch", "delete"),
-            *_rules([kind for traffic in traffic_in(cluster) for kind in traffic.listed], "list"),
+            *_rules(listed, "list"),
             *_rules([POD], "list", "delete"),
             *_named("", "persistentvolumeclaims", [cluster.model_claim] if cluster.model_claim else []),
         ],
         "survey": [
             *_rules([*owned, POD], "list", "watch"),
-            *_rules([EVENT, POD_METRICS], "list"),
+            *_rules([EVENT, POD_METRICS, *listed], "list"),
             _POD_PROXY,
         ],
     }

@@ -52,7 +52,7 @@ def gateway_for(snapshot: Snapshot, cluster: str, present: str | None = None) ->
         return None
     raise FailureError(
         Code.GATEWAY_FULL,
-        f"target_regions: no room in {snapshot.settings.region_of(cluster)}: an endpoint takes "
+        f"target_regions: no room in {snapshot.settings.place_of(cluster)}: an endpoint takes "
         f"{TARGET_GROUPS_PER_ENDPOINT} target groups, a load balancer has at most 100, and "
         f"{', '.join(gateway.key for gateway in gateways)} is full; add a gateway to the settings",
     )

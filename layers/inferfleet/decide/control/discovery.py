@@ -42,6 +42,14 @@ def reported_regions(name: str, item: RawItem) -> list[str]:
     return list(regions) if any(url.endswith(path) or f"//{name}." in url for url in urls) else []
 
 
+def item_knows_more(snapshot: Snapshot) -> bool:
+    """Whether the status on the item was written from a later record than the stored one, as after a restore."""
+    item, regions = snapshot.item or {}, snapshot.record.report.region_status
+    shown = (dig(item, "region_status", one, "last_sync") for one in reported_regions(snapshot.record.name, item))
+    known = max((one.last_sync for one in regions.values()), default="")
+    return any(known < str(at) <= snapshot.timestamp for at in shown)
+
+
 def _first_look(snapshot: Snapshot, record: Endpoint) -> set[str]:
     """With no accepted item, only the clusters know whether anything runs."""
     item, signal, clusters = snapshot.item or {}, snapshot.signal, snapshot.clusters

@@ -87,20 +87,22 @@ def _claims(record: Endpoint) -> Iterator[tuple[str, str]]:
 
 
 def _listing(record: Endpoint) -> EndpointListing | None:
-    intent, regions = record.accepted.intent, [one.region for one in record.allocations.clusters.values() if one.routed]
-    if intent is None or not regions:
+    intent = record.accepted.intent
+    routed = {cluster: one.region for cluster, one in record.allocations.clusters.items() if one.routed}
+    if intent is None or not routed:
         return None
-    allowed = (intent.routing.forward_to or regions) if intent.routing.forward else []
-    regions = sorted(region for region in regions if region in allowed)
-    return EndpointListing(path=intent.path, models=record.model_names, regions=regions)
+    allowed = sorted(filter(intent.routing.allows, set(routed.values())))
+    return EndpointListing(path=intent.path, models=record.model_names, clusters=sorted(routed), regions=allowed)
 
 
 def _holdings(snapshot: Snapshot, record: Endpoint) -> Iterator[tuple[str, Holding]]:
-    placed, unit = record.allocations.placed, ROUNDING * snapshot.settings.timings.inventory_seconds
-    for cluster, deployment in record.deployments.items() if placed else ():
-        if placed and (choice := placed.choice(deployment.region)):
+    allocations, unit = record.allocations, ROUNDING * snapshot.settings.timings.inventory_seconds
+    for cluster, allocation in allocations.clusters.items():
+        if allocations.reserves_in(cluster) and (deployment := record.deployments.get(cluster)):
+            choice = allocations.placed.choice(allocation.region) if allocations.placed else None
+            uses = [] if allocation.leaving else choice.uses if choice else allocation.uses or []
             held = record.footprint.holdings.get(cluster)
             ready_at = held.ready_at if held else None
             if ready_at is None and deployment.change is None:
                 ready_at = math.ceil(snapshot.now / unit) * unit
-            yield cluster, Holding(gpus=deployment.assignment.gpus, uses=choice.uses, ready_at=ready_at)
+            yield cluster, Holding(gpus=deployment.assignment.gpus, uses=uses, ready_at=ready_at)

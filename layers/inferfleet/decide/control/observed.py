@@ -62,7 +62,8 @@ class ClusterCondition:
         cause = self.heartbeat.failure if self.heartbeat else None
         why = cause.message if cause else "its sweeps have stopped"
         code = cause.code if cause else Code.CLUSTER_UNREACHABLE
-        return failure(code, f"the cluster in {self.region} is unreachable: {why}")
+        which = self.id if self.settings.has_siblings(self.id) else f"in {self.region}"
+        return failure(code, f"the cluster {which} is unreachable: {why}")
 
     def mismatch(self, *, cluster_is_older: bool) -> Failure:
         ours, theirs = self.settings.stack(), self.settings.stack(self.id)

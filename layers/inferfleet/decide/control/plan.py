@@ -84,7 +84,7 @@ def plan(snapshot: Snapshot) -> Effects:
 
 def likely_rows(settings: Settings, record: Endpoint, item: RawItem | None) -> list[Key[Stored]]:
     """Rows that are worth reading along with the snapshot. A wrong guess costs only time."""
-    likely: list[Key[Stored]] = [keys.ORDERS] if record.allocations.placed else []
+    likely: list[Key[Stored]] = [keys.ORDERS]
     if item is not None and not record.footprint.claims:
         likely.append(keys.paths(path_of(record.name, item)[:200].encode(errors="replace").decode()))
         likely += [keys.model_name(record.name)] if settings.router.enabled else []

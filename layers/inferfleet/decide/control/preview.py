@@ -8,6 +8,7 @@ from inferfleet.decide.control.assign.workloads import laid_out
 from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.placement.regions import is_short_of_regions
 from inferfleet.decide.control.plan import plan
+from inferfleet.decide.control.report.phase import cluster_notes
 from inferfleet.decide.control.rollout.shares import shares
 from inferfleet.decide.control.rollout.targets import Target, final_target
 from inferfleet.decide.control.snapshot import Snapshot
@@ -34,11 +35,17 @@ def preview(snapshot: Snapshot) -> tuple[Preview, dict[str, Work]]:
             target = final_target(record, cluster)
             works[cluster] = _settled_work(renderer, cluster, target)
             now = present.work(cluster, before.deployments[cluster]) if cluster in before.deployments else None
-            regions[deployment.region] = _compare(now, works[cluster], target.batch if target else 1)
-    notes = _notes(before, record)
+            regions[_place(record, cluster)] = _compare(cluster, now, works[cluster], target.batch if target else 1)
+    notes = [*_notes(before, record), *cluster_notes(snapshot, record)]
     notes += [f"{one.source} is not pinned yet, so its fetching is left out here" for one in effects.pin_requests]
     fits, placement = not is_short_of_regions(record), record.allocations.reasons
     return Preview(endpoint_name=record.name, notes=notes, regions=regions, placement=placement, fits=fits), works
+
+
+def _place(record: Endpoint, cluster: str) -> str:
+    """A region stands for its home cluster, and one that is being left goes by its own id."""
+    region = record.deployments[cluster].region
+    return region if record.allocations.homes.get(region, cluster) == cluster else f"{cluster} (leaving)"
 
 
 def _notes(before: Endpoint, record: Endpoint) -> list[str]:
@@ -73,7 +80,7 @@ def _settled_work(renderer: Renderer, cluster: str, target: Target | None) -> Wo
     return renderer.work(cluster, deployment.but(assignment=assignment, check_run=None))
 
 
-def _compare(now: Work | None, after: Work, batch: int) -> RegionPreview:
+def _compare(cluster: str, now: Work | None, after: Work, batch: int) -> RegionPreview:
     def total(work: Work | None, *, gpus: bool) -> int:
         assigned = work.assignment.revisions if work else []
         return sum(one.replicas * (work.renderings[one.revision].gpus if gpus and work else 1) for one in assigned)
@@ -92,6 +99,7 @@ def _compare(now: Work | None, after: Work, batch: int) -> RegionPreview:
         renamed = json.dumps(old.template).replace(now.assignment.promoted or "", after.assignment.promoted or "")
         fields = list(changed_fields(json.loads(renamed), new.template))
     return RegionPreview(
+        cluster=cluster,
         restarts_pods=restarts,
         pod_fields=fields + (["namespace"] if old and new and old.namespace != new.namespace else []),
         replicas_now=total(now, gpus=False),

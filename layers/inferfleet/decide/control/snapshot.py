@@ -77,6 +77,11 @@ class Snapshot:
             raise StaleError(f"{key.partition}/{key.name} is gone")
         return found
 
+    def order(self, cluster: str) -> str | None:
+        """What an operator has ordered for the cluster."""
+        orders = self.get(keys.ORDERS)
+        return orders.holders.get(cluster) if orders else None
+
     def revision(self, revision: str) -> Revision:
         return self.existing(keys.revision(self.record.name, revision))
 

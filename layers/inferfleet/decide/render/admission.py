@@ -17,7 +17,7 @@ from inferfleet.decide.render.weights_pod import NODE, SCRATCH, SHARED, VIEW
 from inferfleet.model.api.checks import Check
 from inferfleet.model.api.item import INTENT, Item
 from inferfleet.model.api.settings import Settings
-from inferfleet.model.api.spec import Spec
+from inferfleet.model.api.spec import EVERYWHERE, Spec
 from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import problems
 from inferfleet.model.failure import Code, FailureError
@@ -103,16 +103,20 @@ def _pod_problems(spec: Spec, regions: list[str], settings: Settings | None) -> 
         yield f"spec.model_source: the allowed buckets are {', '.join(settings.weights.allowed_buckets) or 'none'}"
     if spec.scaling:
         yield from spec.scaling.refusals(spec.preset, settings.allows_queue, router=settings.router.enabled)
-    for region in spec.region_overrides.keys() - settings.cluster_in.keys():
+    for region in spec.region_overrides.keys() - settings.clusters_in.keys():
         yield f"spec.region_overrides.{region}: there is no cluster in that region"
-    for region in regions or list(settings.cluster_in)[:1]:
-        cluster = settings.cluster_in[region]
-        if spec.model_path and regions and not settings.clusters[cluster].model_claim:
+    for region in spec.restart.keys() - {EVERYWHERE, *settings.clusters_in}:
+        yield f"spec.restart.{region}: there is no cluster in that region"
+    for region in regions or list(settings.clusters_in)[:1]:
+        clusters = settings.clusters_in[region]
+        hosts = [id for id in clusters if settings.clusters[id].model_claim or not spec.model_path]
+        if regions and not hosts:
             yield f"spec.model_path: the cluster in {region} has no model_claim in the settings"
         labels = pod_labels(settings.installation, "endpoint", revision.id, spec.in_region(region))
-        rendering = render("endpoint", revision, settings, cluster)
-        yield from breaches(rendering, labels, settings)
-        yield from resource_problems(rendering.template, amounts)
+        for cluster in hosts or clusters:
+            rendering = render("endpoint", revision, settings, cluster)
+            yield from breaches(rendering, labels, settings)
+            yield from resource_problems(rendering.template, amounts)
 
 
 def _deployment_problems(spec: Spec, regions: list[str], settings: Settings | None) -> list[str]:
@@ -158,7 +162,7 @@ def check(raw: Mapping[str, Any], settings: Settings | None) -> tuple[Item | Non
     else:
         regions = item.target_regions
         if item.placement:
-            regions = item.placement.allowed_regions or list(settings.cluster_in if settings else ())
+            regions = item.placement.allowed_regions or list(settings.clusters_in if settings else ())
         found = _deployment_problems(item.spec, regions, settings)
         if regions and (stray := [r for wave in item.rollout.waves for r in wave if r not in regions]):
             found.append(f"rollout: waves names {', '.join(stray)}, which placement cannot choose")

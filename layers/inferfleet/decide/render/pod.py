@@ -67,9 +67,11 @@ def revision_of(
     unrefreshed = spec.model_copy(update={"weights": spec.weights.model_copy(update={"refresh": None})})
     named = unrefreshed.replace_fields() | ({"manifest": weights} if weights else {})
     named |= placement.model_dump(include=_HARDWARE, exclude_none=True) if placement else {}
-    return Revision(
-        id=digest([endpoint, namespace, named]), namespace=namespace, spec=spec.replace_fields(), weights=weights
+    id, origin = (
+        digest([endpoint, namespace, one]) for one in (named, {k: named[k] for k in named.keys() - {"restart"}})
     )
+    fields = spec.replace_fields()
+    return Revision(id=id, namespace=namespace, spec=fields, weights=weights, origin=origin if spec.restart else None)
 
 
 def filled(fields: Json) -> Json:

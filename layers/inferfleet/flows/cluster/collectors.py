@@ -15,11 +15,14 @@ from inferfleet.decide.cluster.observation.diagnosis import is_creating
 from inferfleet.decide.cluster.observation.eviction import is_draining
 from inferfleet.decide.cluster.observation.observe import Collected
 from inferfleet.decide.cluster.router.status import RouterReport
+from inferfleet.decide.cluster.traffic import traffic_of
+from inferfleet.decide.cluster.traffic.balancer import awaits_confirmation
 from inferfleet.flows.cluster.background import Background
 from inferfleet.flows.cluster.canary import CanaryAnalyzer
 from inferfleet.flows.cluster.check_jobs import job_state
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.inventory import count_gpus, if_allowed
+from inferfleet.flows.cluster.load_balancers import LoadBalancers
 from inferfleet.flows.cluster.load_metrics import LoadMetrics
 from inferfleet.flows.cluster.router_reports import router_report
 from inferfleet.model import kinds
@@ -42,6 +45,7 @@ class Collectors:
     def __init__(self, context: ClusterContext, analyzer: CanaryAnalyzer, on_result: Callable[[str], None]) -> None:
         self._context, self._analyzer, self._timings = context, analyzer, context.settings.timings
         self._load = LoadMetrics(context.settings, context.kube, context.aws)
+        self._balancers = LoadBalancers(context)
         self._analyses = Background(context.state, Partition.ANALYSIS, Evidence, on_result)
         self._scalers = Background(context.state, Partition.SCALING, Scaler, on_result)
         self._inventory = Background(context.state, Partition.CLUSTER, InventoryRecord, lambda _: on_result(INVENTORY))
@@ -99,7 +103,9 @@ class Collectors:
         if previous and previous.eviction and now - self._draining_at >= LIST_SECONDS:
             self._list_draining_nodes()
         eager = sweeping or previous is None or is_moving(work, previous, now)
+        shifting = awaits_confirmation(work.assignment, previous) and traffic_of(work.assignment).has_balancer
         return Collected(
+            balancer=self._balancers.forwarding(work) if shifting else None,
             mounts=self._mount_errors(live, previous, now),
             check_job=self._check_job(work, live, previous, now),
             verdict=self._verdict(work, work.analysis_run, live, eager) if work.analysis_run else None,
@@ -150,7 +156,7 @@ class Collectors:
 
         def step(before: Scaler | None) -> Scaler:
             state = before.state if before and before.epoch == autoscale.epoch else Scaling(count=autoscale.count)
-            policy, sweep = autoscale.policy, self._timings.sweep_seconds
+            policy, sweep = autoscale.in_force, self._timings.sweep_seconds
             readings, failure = self._load.read(work, policy, ready)
             readings, now = with_routers(readings, routers, name, len(ready)) if routers else readings, time.time()
             floor = floor_of(policy, name, routers, state.count, now, sweep)
@@ -160,7 +166,7 @@ class Collectors:
         every = 2 * self._timings.scrape_seconds if eager else None
         # A router pod that has asked for a look has counted that, which makes the question a new one.
         wakes = routers and sum(status.of(name).wakes for status in routers.statuses.values())
-        scaler = self._scalers.latest(name, (autoscale.epoch, autoscale.policy, wakes), every, step)
+        scaler = self._scalers.latest(name, (autoscale.but(count=0), wakes), every, step)
         if scaler is None or scaler.epoch != autoscale.epoch:
             return None
         state, failure = scaler.state, scaler.failure

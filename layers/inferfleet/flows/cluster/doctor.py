@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 from inferfleet.adapters.kubernetes.kube import ApiError
-from inferfleet.decide.cluster.doctor import access, claims, gateways, pools, router
+from inferfleet.decide.cluster.doctor import access, claims, gateways, nodes, pools, router
 from inferfleet.decide.cluster.live import is_ready
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.router_reports import router_report
@@ -37,7 +37,7 @@ def _rights(context: ClusterContext, function: ClusterFunction) -> CheckResult:
     needed = access.needs(context.settings, context.cluster_id, function)
     with ThreadPoolExecutor(16) as pool:
         denied = [right for right, allowed in zip(needed, pool.map(is_allowed, needed), strict=True) if not allowed]
-    return access.rights(context.region, len(needed), denied)
+    return access.rights(context.cluster_id, len(needed), denied)
 
 
 def _ready_servers(context: ClusterContext) -> Iterator[tuple[str, str, int]]:
@@ -59,7 +59,7 @@ def _pod_proxy(context: ClusterContext) -> CheckResult:
         context.kube.scrape(namespace, pod, port)
     except FailureError as error:
         if error.failure.code is Code.ACCESS_DENIED:
-            return failed(error.failure.message, access.rbac_fix(context.region))
+            return failed(error.failure.message, access.rbac_fix(context.cluster_id))
         if isinstance(error, ApiError) and error.status < 500:
             if error.detail:
                 return unknown(error.failure.message, "run this again")
@@ -79,7 +79,7 @@ def _tried(context: ClusterContext, check: Callable[[], CheckResult]) -> CheckRe
     try:
         return check()
     except FailureError as error:
-        fix = access.rbac_fix(context.region) if error.failure.code is Code.ACCESS_DENIED else "run this again"
+        fix = access.rbac_fix(context.cluster_id) if error.failure.code is Code.ACCESS_DENIED else "run this again"
         return unknown(f"not checked: {error.failure.message}", fix)
 
 
@@ -87,7 +87,7 @@ def _surroundings(context: ClusterContext) -> dict[str, list[CheckResult]]:
     cluster, namespaces = context.cluster, context.settings.allowed_namespaces
     routed_from = [*namespaces, context.settings.router_namespace] if context.settings.router.enabled else namespaces
     read, claim = cache(partial(_read, context)), cluster.model_claim
-    nodes, node_pools = context.kube.each(NODE, ""), context.kube.each(NODE_POOL, "")
+    listed = cache(lambda kind: list(context.kube.each(kind, "")))
     no_gateway = [unused("the settings name no gateway, so endpoints get only a Service")]
     routing = [_tried(context, partial(gateways.routing, read, one, routed_from)) for one in cluster.gateways]
     timeouts = [_tried(context, partial(gateways.idle_timeout, read, one)) for one in cluster.gateways]
@@ -95,7 +95,9 @@ def _surroundings(context: ClusterContext) -> dict[str, list[CheckResult]]:
     return {
         "gateway": routing or no_gateway,
         "idle timeout": timeouts or no_gateway,
-        "gpu pools": [_tried(context, partial(pools.accelerators, cluster.nodes, nodes, node_pools))],
+        "gpu pools": [_tried(context, lambda: pools.accelerators(cluster.nodes, listed(NODE), listed(NODE_POOL)))],
+        "disks": [_tried(context, lambda: nodes.disks(read, listed(NODE), listed(NODE_POOL)))],
+        "pod identity": [_tried(context, partial(nodes.pod_identity, read, context.settings, context.cluster_id))],
         "volume claim": mounts or [unused("the settings name no model_claim")],
     }
 
@@ -110,7 +112,7 @@ def run_checks(context: ClusterContext, function: ClusterFunction) -> list[Check
     except FailureError as error:
         if error.failure.code is not Code.ACCESS_DENIED:
             found["reach"] = [access.unreachable(settings, cluster_id, error.failure.message)]
-            return completed(cluster_id, function, found)
+            return completed(settings, cluster_id, function, found)
     found["reach"] = [passed("the API answers, and its certificate verifies")]
     found["access entry"] = [access.identity(settings, cluster_id, function, groups)]
     if groups is not None:
@@ -120,4 +122,4 @@ def run_checks(context: ClusterContext, function: ClusterFunction) -> list[Check
             if function == "survey"
             else _surroundings(context)
         )
-    return completed(cluster_id, function, found)
+    return completed(settings, cluster_id, function, found)

@@ -19,11 +19,13 @@ from inferfleet.flows.cluster.cache_job import ensure_runtime
 from inferfleet.flows.cluster.check_jobs import keep_jobs
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.failures import outdated, store_failures
+from inferfleet.flows.cluster.router import reconcile_router
 from inferfleet.model.failure import Code, Failure, FailureError, failure
 from inferfleet.model.kinds import BUDGET, CONFIG_MAP, GANG, JOB, POD, ROUTE, SERVICE, WORKLOADS, Objects, Ref
 from inferfleet.model.resources import Partition
 from inferfleet.model.state.assignment import Work
 from inferfleet.model.state.observation import ApplyFailure, Observation
+from inferfleet.model.state.router import LISTING
 from inferfleet.router.table import ENTRY_LABEL
 
 CONFLICT_ATTEMPTS = 5
@@ -155,10 +157,12 @@ def _routed(context: ClusterContext) -> dict[str, Objects]:
 
 
 def _apply_all(
-    context: ClusterContext, works: Mapping[str, Work], failed_before: Collection[str]
+    context: ClusterContext,
+    works: Mapping[str, Work],
+    observations: Mapping[str, Observation],
+    failed_before: Collection[str],
 ) -> dict[str, Failure | None]:
     """An endpoint that met an unexpected error has no outcome."""
-    observations = context.state.recall(Partition.OBSERVATION, Observation, works)
     try:
         listed = _list(context, works, observations)
     except FailureError as error:
@@ -180,11 +184,18 @@ def _apply_all(
 
 def reconcile(context: ClusterContext, names: Collection[str]) -> set[str]:
     """Returns the names to try again. A cluster that refuses or is down is reported instead, and the survey retries."""
-    works, unreadable = context.state.read_each(Partition.ASSIGNMENT, Work, names)
-    stored = context.state.recall(Partition.APPLY_FAILURE, ApplyFailure, [*works, *unreadable])
+    rows = context.state.fetch((Partition.ASSIGNMENT, Partition.APPLY_FAILURE, Partition.OBSERVATION), names)
+    works, unreadable = rows.read_each(Partition.ASSIGNMENT, Work, None)
+    stored = rows.recall(Partition.APPLY_FAILURE, ApplyFailure, None)
+    observations = {
+        name: one for name, one in rows.recall(Partition.OBSERVATION, Observation, None).items() if name in works
+    }
     failures: dict[str, ApplyFailure | None] = {name: outdated(context, error) for name, error in unreadable.items()}
     if works:
-        for name, outcome in _apply_all(context, works, stored).items():
+        # The router learns where an endpoint has moved to before it loses the endpoint's pods.
+        leaving = (name for name, work in works.items() if work.assignment.router and not work.assignment.kept)
+        reconcile_router(context, [LISTING + name for name in leaving])
+        for name, outcome in _apply_all(context, works, observations, stored).items():
             generation = works[name].assignment.generation
             failures[name] = ApplyFailure(generation=generation, failure=outcome) if outcome else None
         context.wake_survey(works)

@@ -57,10 +57,10 @@ def _due(context: ClusterContext, replicas: int, shared: Shared, live: Objects, 
     """With the setting off, the router stays as it is for the endpoints that still use it, and then goes."""
     settings = context.settings
     if not settings.router.enabled:
-        return [entry_changes(settings, shared, live)] if replicas else [Changes(delete=list(live))]
+        return [entry_changes(settings, context.cluster_id, shared, live)] if replicas else [Changes(delete=list(live))]
     count = min(max(replicas, settings.router.min_replicas), settings.router.max_replicas)
     desired = router_objects(settings, context.cluster_id, count, list(context.router_parts))
-    return [entry_changes(settings, shared, live), own_changes(desired, live, pods)]
+    return [entry_changes(settings, context.cluster_id, shared, live), own_changes(desired, live, pods)]
 
 
 def sweep_router(context: ClusterContext, report: RouterReport, before: int | None, *, in_use: bool) -> RouterSweep:
@@ -103,7 +103,7 @@ def _write_entries(context: ClusterContext, names: list[str]) -> None:
     refs = [entry_ref(context.settings, name) for name in names]
     live = {ref: found for ref in refs if (found := context.kube.get(ref))}
     shared = context.state.shared(names)
-    _write(context, entry_changes(context.settings, shared, live), live)
+    _write(context, entry_changes(context.settings, context.cluster_id, shared, live), live)
     for name, record in shared.items():
         if isinstance(record, ApiKey):
             context.state.write(Partition.REQUEST, name, KeyReceipt(changed_at=record.changed_at), LIFETIME_SECONDS)

@@ -5,8 +5,9 @@ never be sent is logged and skipped.
 """
 
 import json
+import time
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,8 @@ from inferfleet.model.resources import EVENT_SOURCE, Metric, Resources
 from inferfleet.model.state.events import EventBatch
 
 ENTRIES_PER_CALL = 10
+# No reinstall is this quick.
+RECENT_SECONDS = 60
 # PutEvents takes 256 KB, of which some is needed for the fields beside the details.
 DETAIL_BYTES_PER_CALL = 250_000
 # These codes blame the event itself. Any other may pass, or be repaired by a person.
@@ -97,13 +100,18 @@ def _send(events: Any, queues: list[deque[_Announcement]]) -> bool:
     return complete
 
 
-def announce(events: Any, resources: Resources, records: Iterable[DynamoDBRecord]) -> Json:
+def announce(
+    events: Any, resources: Resources, records: Iterable[DynamoDBRecord], installed_at: Callable[[], float] = float
+) -> Json:
+    """A reinstall reads the last day of the stream again. What is from before `installed_at` has been sent."""
     everything: list[_Announcement] = []
     for record in records:
         try:
             everything += _announcements(record, resources)
         except Exception as error:
             log_error("skipped a record that cannot be read", error, key=record.dynamodb and record.dynamodb.keys)
+    recent = time.time() - RECENT_SECONDS
+    everything = [one for one in everything if one.batch.at > recent or one.batch.at > installed_at()]
     queues: dict[str, deque[_Announcement]] = defaultdict(deque)
     for one in everything:
         queues[one.batch.endpoint].append(one)

@@ -65,4 +65,4 @@ def _store(control: Control, name: str, key: ApiKey, present: ApiKey | None) -> 
     asked = list(settings.clusters) if settings.router.enabled else []
     answered = answers_of(asked, confirmed, PATIENCE_SECONDS)
     required = settings.router.enabled and settings.router.authentication == "keys"
-    return {"unconfirmed": [settings.region_of(id) for id in asked if id not in answered], "required": required}
+    return {"unconfirmed": [settings.place_of(id) for id in asked if id not in answered], "required": required}

@@ -8,19 +8,15 @@ from typing import TypeVar
 
 from inferfleet.adapters.store.items import Row
 from inferfleet.adapters.store.records import unpack
-from inferfleet.decide.control.placement.candidates import summary
 from inferfleet.decide.control.preview import preview
 from inferfleet.decide.control.signals import Pruned
-from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.flows.control.converge import Control
 from inferfleet.model.api.doctor import CHECKS, Check, completed, silent
 from inferfleet.model.api.preview import DryRun, Preview
 from inferfleet.model.base import Json
 from inferfleet.model.resources import Partition, Resources
-from inferfleet.model.state import keys
 from inferfleet.model.state.assignment import Work
 from inferfleet.model.state.checks import CheckPolicy
-from inferfleet.model.state.cluster import CORDONED, DRAINING, ClusterSummary
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import Heartbeat, Observation
 from inferfleet.model.state.requests import (
@@ -33,7 +29,6 @@ from inferfleet.model.state.requests import (
     CheckRequest,
     ClusterRequest,
 )
-from inferfleet.model.state.reservations import Reservations
 
 PATIENCE_SECONDS = 45
 T = TypeVar("T")
@@ -72,22 +67,22 @@ def plan_item(control: Control, typed_item: Json) -> Json:
         _ask(control, cluster, request_id, ClusterRequest(work=work))
     answers = answers_of(works, lambda cluster: _request(control, cluster, request_id).answer)
     unanswered = DryRun(errors=["the cluster's functions did not answer"])
-    for region, one in result.regions.items():
-        one.dry_run = answers.get(control.settings.cluster_in[region], unanswered)
+    for one in result.regions.values():
+        one.dry_run = answers.get(one.cluster, unanswered)
     return result.model_dump(mode="json")
 
 
-def check_clusters(control: Control, regions: list[str]) -> Json:
+def check_clusters(control: Control, clusters: list[str]) -> Json:
     settings, batch = control.settings, uuid.uuid4().hex
-    asked = {f"{batch}-{region}-{function}": (region, function) for region in regions for function in CHECKS}
+    asked = {f"{batch}-{cluster}-{function}": (cluster, function) for cluster in clusters for function in CHECKS}
     # survey's request goes first, so that it does not wait behind reconcile's in a batch that has begun.
-    for request_id, (region, function) in reversed(asked.items()):
-        _ask(control, settings.cluster_in[region], request_id, ClusterRequest(doctor=function))
-    answers = answers_of(asked, lambda one: _request(control, settings.cluster_in[asked[one][0]], one).checks)
+    for request_id, (cluster, function) in reversed(asked.items()):
+        _ask(control, cluster, request_id, ClusterRequest(doctor=function))
+    answers = answers_of(asked, lambda one: _request(control, asked[one][0], one).checks)
     checks: list[Check] = []
-    for request_id, (region, function) in asked.items():
-        silence = {"route home": [silent(settings, settings.cluster_in[region], function, PATIENCE_SECONDS)]}
-        checks += answers.get(request_id) or completed(region, function, silence)
+    for request_id, (cluster, function) in asked.items():
+        silence = {"route home": [silent(settings, cluster, function, PATIENCE_SECONDS)]}
+        checks += answers.get(request_id) or completed(settings, cluster, function, silence)
     return {"checks": [check.model_dump(mode="json") for check in checks]}
 
 
@@ -101,19 +96,18 @@ def check_drift(control: Control) -> Json:
 
     heartbeats = answers_of(control.settings.clusters, swept)
     result: Json = {"findings": [], "orphans": [], "unreachable": {}}
-    for region, cluster in control.settings.cluster_in.items():
-        heartbeat = heartbeats.get(cluster)
+    for cluster in control.settings.clusters:
+        heartbeat, where = heartbeats.get(cluster), {"region": control.settings.region_of(cluster), "cluster": cluster}
         if heartbeat is None or heartbeat.failure:
-            result["unreachable"][region] = heartbeat.failure.message if heartbeat and heartbeat.failure else "no sweep"
+            why = heartbeat.failure.message if heartbeat and heartbeat.failure else "no sweep"
+            result["unreachable"][control.settings.place_of(cluster)] = why
             continue
-        result["orphans"] += [{"endpoint": name, "region": region} for name in heartbeat.orphans]
+        result["orphans"] += [{"endpoint": name, **where} for name in heartbeat.orphans]
         for name, observation in control.state.cluster(cluster).read(Partition.OBSERVATION, Observation, None).items():
             drift = observation.drift
             for finding in dict.fromkeys([*(one.finding for one in drift.recent if one.at >= asked), *drift.findings]):
                 action = "repair" if drift.repair or finding not in drift.findings else "report"
-                result["findings"].append(
-                    {"endpoint": name, "region": region, **finding.model_dump(), "action": action}
-                )
+                result["findings"].append({"endpoint": name, **where, **finding.model_dump(), "action": action})
     return result
 
 
@@ -125,45 +119,25 @@ def prune(control: Control, name: str, signal: Pruned) -> Json:
     return {"pruned": [{"endpoint": name, "region": one.region} for one in leaving if acted_on]}
 
 
-def _summaries(control: Control, clusters: list[str]) -> list[ClusterSummary]:
-    needed = [keys.ORDERS, *(key for cluster in clusters for key in (keys.inventory(cluster), keys.gpus(cluster)))]
-    conditions, _, rows = control.state.surroundings(control.settings, [], needed)
-    snapshot = Snapshot(control.settings, control.clock(), Endpoint(name=""), None, conditions, rows=rows)
-    return control.decide(lambda loaded: [summary(loaded, cluster) for cluster in clusters], snapshot)
-
-
-def list_clusters(control: Control) -> Json:
-    return {"clusters": [one.model_dump(mode="json") for one in _summaries(control, list(control.settings.clusters))]}
-
-
-def order_cluster(control: Control, region: str, order: str) -> Json:
-    """The next resync moves whatever a drain calls for."""
-    cluster, orders = control.settings.cluster_in[region], control.state.get(keys.ORDERS) or Reservations()
-    holders = {other: held for other, held in orders.holders.items() if other != cluster}
-    if order != "uncordon":
-        holders[cluster] = {"cordon": CORDONED, "drain": DRAINING}[order]
-    control.state.commit({keys.ORDERS: orders.but(holders=holders)}, control.clock())
-    return _summaries(control, [cluster])[0].model_dump(mode="json")
-
-
 def weight_stores(control: Control) -> Json:
     settings, resources = control.settings, Resources(control.settings)
     records = (unpack(Endpoint, row) for row in control.state.endpoint_rows().values())
     return {
         "hub_endpoint": settings.weights.hub_endpoint,
         "in_use": sorted({identity for record in records if not record.gone for identity in record.accepted.manifests}),
-        "regions": {
-            region: {
-                "mirror": resources.mirror_url(cluster),
-                "namespaces": settings.allowed_namespaces if settings.clusters[cluster].model_claim else [],
+        "clusters": {
+            id: {
+                "region": settings.region_of(id),
+                "place": settings.place_of(id),
+                "mirror": resources.mirror_url(id),
+                "namespaces": settings.allowed_namespaces if cluster.model_claim else [],
             }
-            for region, cluster in settings.cluster_in.items()
+            for id, cluster in settings.clusters.items()
         },
     }
 
 
-def run_cache_job(control: Control, region: str, request_id: str, job: CacheJob) -> Json:
-    cluster = control.settings.cluster_in[region]
+def run_cache_job(control: Control, cluster: str, request_id: str, job: CacheJob) -> Json:
     stored = control.state.cluster(cluster).read(Partition.REQUEST, CacheJob, [request_id]).get(request_id)
     if stored is None:
         control.state.cluster(cluster).write(Partition.REQUEST, request_id, job, LIFETIME_SECONDS)
@@ -186,7 +160,7 @@ def check_pods(control: Control, name: str, regions: list[str], request_id: str)
                 state.write(Partition.REQUEST, request_id, asked, LIFETIME_SECONDS)
             if not asked.answered:
                 control.queues.send([(cluster, CHECK_PREFIX + request_id)])
-            answers[deployment.region] = asked.model_dump(mode="json", include={"pods", "failure"}) | {
+            answers[control.settings.place_of(cluster)] = asked.model_dump(mode="json", include={"pods", "failure"}) | {
                 "answered": asked.answered
             }
     return answers

@@ -1,4 +1,4 @@
-"""Notices that a rollout's Step Functions execution has ended, or no longer answers."""
+"""Keeps a rollout's Step Functions execution waiting, and notices that it has ended or no longer answers."""
 
 from inferfleet.adapters.aws.executions import Executions
 from inferfleet.decide.control.signals import ExecutionEnded
@@ -26,5 +26,7 @@ class Watchdog:
         hopeless = rollout.attempt > 0 and rollout.token is None
         silent = step_due and not hopeless and version == record.version and now - since > PATIENCE_SECONDS
         status = self._executions.status(execution)
+        if status == "RUNNING" and rollout.token:
+            self._executions.keep_waiting(rollout.token)
         alive = status == "RUNNING" or (status is None and rollout.token is None)
         return None if alive and not silent else ExecutionEnded(execution, stopped_by_someone=status == "ABORTED")

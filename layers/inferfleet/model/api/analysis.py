@@ -148,7 +148,7 @@ class Analysis(Written):
         for index, query in enumerate(self.prometheus):
             if not query.allowed(settings):
                 lines.append(f"prometheus[{index}].url: is not in the installation's allowed_prometheus_urls")
-            if unknown := [region for region in query.regions if region not in settings.cluster_in]:
+            if unknown := [region for region in query.regions if region not in settings.clusters_in]:
                 lines.append(f"prometheus[{index}].regions: the installation has no cluster in {', '.join(unknown)}")
         lines += [
             f"alarms[{index}]: does not start with any of the installation's allowed_alarm_prefixes"

@@ -20,6 +20,8 @@ CHECKS: dict[ClusterFunction, tuple[str, ...]] = {
         "gateway",
         "idle timeout",
         "gpu pools",
+        "disks",
+        "pod identity",
         "volume claim",
     ),
     "survey": ("route home", "reach", "access entry", "rbac", "pod proxy", "router"),
@@ -35,7 +37,8 @@ class CheckResult(BaseModel, frozen=True):
 
 class Check(CheckResult, frozen=True):
     region: str
-    function: ClusterFunction
+    cluster: str | None = None
+    function: ClusterFunction | Literal["operate"]
     check: str
 
 
@@ -55,18 +58,24 @@ def unused(message: str) -> CheckResult:
     return CheckResult(outcome="unused", message=message)
 
 
-def completed(region: str, function: ClusterFunction, found: dict[str, list[CheckResult]]) -> list[Check]:
+def completed(
+    settings: Settings, cluster: str, function: ClusterFunction, found: dict[str, list[CheckResult]]
+) -> list[Check]:
     """Lists all the function's checks. One that was not reached is unknown, and names the check that blocked it."""
     blocked = [unknown(f"not checked: it needs `{list(found)[-1]}` to pass")]
     return [
-        Check(region=region, function=function, check=name, **finding.model_dump())
+        Check(
+            region=settings.region_of(cluster), cluster=cluster, function=function, check=name, **finding.model_dump()
+        )
         for name in CHECKS[function]
         for finding in found.get(name, blocked)
     ]
 
 
 def silent(settings: Settings, cluster: str, function: ClusterFunction, seconds: int) -> CheckResult:
-    fix = f"deploy {settings.stack(cluster)}, and read the log of {Resources(settings).function(function)} there"
+    fix = (
+        f"deploy {settings.stack(cluster)}, and read the log of {Resources(settings).function(function, cluster)} there"
+    )
     if settings.clusters[cluster].vpc:
         fix = f"give the subnets in its `vpc` a NAT route, to reach DynamoDB in {settings.home_region}; or {fix}"
     return failed(f"no answer in {seconds} s: it is not deployed, or cannot reach the state table", fix)

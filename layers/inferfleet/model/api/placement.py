@@ -18,9 +18,9 @@ def _tags(value: Any) -> Any:
 
 def _have_clusters(regions: list[str], info: ValidationInfo) -> list[str]:
     if isinstance(settings := info.context, Settings) and (
-        unknown := [region for region in regions if region not in settings.cluster_in]
+        unknown := [region for region in regions if region not in settings.clusters_in]
     ):
-        raise ValueError(f"no cluster in {', '.join(unknown)}; there are clusters in {', '.join(settings.cluster_in)}")
+        raise ValueError(f"no cluster in {', '.join(unknown)}; there are clusters in {', '.join(settings.clusters_in)}")
     return regions
 
 
@@ -55,7 +55,7 @@ class Placement(Written):
 
     @model_validator(mode="after")
     def _possible(self, info: ValidationInfo) -> Self:
-        allowed = self.allowed_regions or (list(info.context.cluster_in) if isinstance(info.context, Settings) else [])
+        allowed = self.allowed_regions or (list(info.context.clusters_in) if isinstance(info.context, Settings) else [])
         if allowed and (stray := [region for region in self.preferred_regions if region not in allowed]):
             raise ValueError(f"preferred_regions names {', '.join(stray)}, which is not in allowed_regions")
         if allowed and self.regions > len(allowed):

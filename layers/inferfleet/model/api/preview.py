@@ -19,6 +19,7 @@ class DryRun(BaseModel, frozen=True):
 
 
 class RegionPreview(BaseModel):
+    cluster: str
     restarts_pods: bool
     pod_fields: list[str]
     """Where the new pods differ from those that serve."""

@@ -47,6 +47,10 @@ class Routing(Written):
     forward: bool = Field(True, description="False: a request never leaves the region at which it arrives.")
     forward_to: ClusterRegions = Field([], description="The only regions that requests may be forwarded to.")
 
+    def allows(self, region: str) -> bool:
+        """Whether requests may be forwarded there from another region."""
+        return self.forward and region in (self.forward_to or [region])
+
 
 class Logging(Written):
     access_log: Annotated[AccessLog, BeforeValidator(_level), AnyCase] = Field(

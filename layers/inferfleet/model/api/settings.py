@@ -29,6 +29,7 @@ from inferfleet.model.regions import is_isolated, partition_of
 
 ALB_TARGET_GROUPS = 100
 TARGET_GROUPS_PER_ENDPOINT = 2
+LONGEST_ID = 24
 
 Account = Annotated[Word, matching(r"\d{12}", "must be a 12-digit AWS account id, in quotes")]
 Installation = Annotated[
@@ -135,7 +136,7 @@ class Cluster(Written):
     keep_watching: bool = Field(
         False, description="Keep the watch open between sweeps, so that drift is repaired within seconds, at a cost."
     )
-    weights_mirror: bool = Field(True, description="Create the region's S3 mirror, which `weights push` fills.")
+    weights_mirror: bool = Field(True, description="Use the region's S3 mirror, which `weights push` fills.")
     weights_host_path: Annotated[Word, matching(r"/[^\s:]+", "must be an absolute path")] | None = Field(
         None, description="A directory on the nodes to cache weights in. It needs `host_path` to be allowed."
     )
@@ -236,7 +237,7 @@ class Settings(Written):
     installation: Installation = Field(description="Names every resource, and marks what is ours in the clusters.")
     account: Account = Field(description="The home account.")
     home_region: Region = Field(description="Where the tables and the control functions live.")
-    clusters: dict[ClusterId, Cluster] = Field(max_length=30, description="Existing clusters by id, one per region.")
+    clusters: dict[ClusterId, Cluster] = Field(max_length=30, description="Existing clusters, by id.")
     allowed_namespaces: list[Label] = Field(["gco-inference"], description="Namespaces that items may name.")
     allowed_service_accounts: list[ObjectName] = Field(
         [], description="Service accounts that items may name, beside `default`."
@@ -305,12 +306,15 @@ class Settings(Written):
         return self
 
     @model_validator(mode="after")
-    def _one_cluster_per_region(self) -> Self:
-        for cluster in self.clusters:
-            if not re.fullmatch(REGION, region := self.region_of(cluster)):
-                raise ValueError(f"clusters.{cluster}: give its region, since its id is not one such as us-east-1")
-            if (other := self.cluster_in[region]) != cluster:
-                raise ValueError(f"clusters.{cluster}: {other} is in {region} too, and a region has one cluster")
+    def _clusters_are_distinct(self) -> Self:
+        ids: dict[tuple[str, str, str], str] = {}
+        for id, cluster in self.clusters.items():
+            if not re.fullmatch(REGION, region := self.region_of(id)):
+                raise ValueError(f"clusters.{id}: give its region, since its id is not one such as us-east-1")
+            if id != region and id in self.clusters_in:
+                raise ValueError(f"clusters.{id}: is in {region}, and its id is another cluster's region")
+            if (other := ids.setdefault((self.account_of(id), region, cluster.name), id)) != id:
+                raise ValueError(f"clusters.{id}: is the same EKS cluster as {other}")
         return self
 
     @model_validator(mode="after")
@@ -318,7 +322,7 @@ class Settings(Written):
         home = partition_of(self.home_region)
         for field, region in (
             ("home_region", self.home_region),
-            *((f"clusters.{c}", r) for r, c in self.cluster_in.items()),
+            *((f"clusters.{id}", self.region_of(id)) for id in self.clusters),
         ):
             if is_isolated(region):
                 raise ValueError(f"{field}: {region} is an isolated region, which is not supported")
@@ -330,7 +334,7 @@ class Settings(Written):
     @model_validator(mode="after")
     def _company_rules_apply(self) -> Self:
         for region in (parts_of(topic).region for topic in self.alarm_topics):
-            if region != self.home_region and region not in self.cluster_in:
+            if region != self.home_region and region not in self.clusters_in:
                 raise ValueError(f"alarm_topics: no stack is in {region}, and an alarm notifies only its own region")
             if len(self.alarm_topics_in(region)) > MOST_TOPICS:
                 raise ValueError(f"alarm_topics: an alarm can notify {MOST_TOPICS} topics, and {region} has more")
@@ -349,9 +353,19 @@ class Settings(Written):
         return self.clusters[cluster].region or cluster
 
     @cached_property
-    def cluster_in(self) -> dict[str, str]:
+    def clusters_in(self) -> dict[str, list[str]]:
         """The clusters' ids, by region."""
-        return {one.region or cluster: cluster for cluster, one in self.clusters.items()}
+        found: dict[str, list[str]] = {}
+        for id in self.clusters:
+            found.setdefault(self.region_of(id), []).append(id)
+        return found
+
+    def has_siblings(self, cluster: str) -> bool:
+        return len(self.clusters_in[self.region_of(cluster)]) > 1
+
+    def place_of(self, cluster: str) -> str:
+        """What messages call a cluster: its region, unless that has others."""
+        return cluster if self.has_siblings(cluster) else self.region_of(cluster)
 
     def stack(self, cluster: str | None = None) -> str:
         """The name of a cluster's stack, or of the control stack."""

@@ -25,6 +25,7 @@ from inferfleet.model.api.pod import (
 from inferfleet.model.api.routing import Logging, Routing
 from inferfleet.model.api.weights import WeightsPolicy
 from inferfleet.model.base import (
+    REGION,
     AnyCase,
     Json,
     ObjectName,
@@ -50,6 +51,8 @@ class Cost(StrEnum):
     REPLACE = "replace"
 
 
+# In `restart`, this stands for every region.
+EVERYWHERE = "all"
 IN_PLACE, RECONFIGURE, REPLACE = Cost.IN_PLACE, Cost.RECONFIGURE, Cost.REPLACE
 
 CapacityType = Annotated[Literal["on-demand", "spot", "mixed"], AnyCase]
@@ -94,6 +97,20 @@ class RegionOverride(Written):
 
 def _count_or_auto(value: Any) -> Any:
     return None if isinstance(value, str) and value.strip().lower() == "auto" else value
+
+
+def _by_region(value: Any) -> Any:
+    return value if isinstance(value, dict) else {EVERYWHERE: value}
+
+
+Restarts = Annotated[
+    dict[
+        Annotated[str, AnyCase, matching(f"{EVERYWHERE}|{REGION}", f"must be a region, or {EVERYWHERE}")],
+        Annotated[Word, Field(max_length=100)],
+    ],
+    WithoutNulls,
+    BeforeValidator(_by_region),
+]
 
 
 class Spec(Written):
@@ -154,6 +171,11 @@ class Spec(Written):
     on_demand_base: Annotated[Count, IN_PLACE] = Field(1, description="For `mixed`: replicas that are never on spot.")
     region_overrides: Annotated[dict[Region, RegionOverride], WithoutNulls, REPLACE] = Field(
         {}, description="What differs by region."
+    )
+    restart: Annotated[Restarts, REPLACE] = Field(
+        {},
+        description="Any text, or a map of region to text. A new value replaces the pods there by a rollout. "
+        "Taking it away restarts nothing.",
     )
     gang: Annotated[GangSpec | None, REPLACE] = Field(
         None, description="Makes each replica a group of pods, for a model that spans nodes."

@@ -73,6 +73,8 @@ class CheckStatus(BaseModel, frozen=True):
 
 class RegionStatus(BaseModel):
     region: str = Field(description="The region.")
+    cluster: str | None = Field(None, description="The id of the cluster that runs it; absent if none does.")
+    moving_to: str | None = Field(None, description="The cluster of the region that takes over once it is ready.")
     state: RegionState = Field(description="`running` means that every pod of the assigned revision is ready.")
     replicas_ready: int = Field(description="Ready pods.")
     replicas_desired: int = Field(description="Pods asked for.")

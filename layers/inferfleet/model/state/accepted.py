@@ -9,6 +9,7 @@ from inferfleet.model.api.drift import DriftPolicy
 from inferfleet.model.api.placement import Placement
 from inferfleet.model.api.rollout import Command, RolloutPolicy
 from inferfleet.model.api.routing import Logging, Routing
+from inferfleet.model.api.spec import EVERYWHERE
 from inferfleet.model.base import Json
 from inferfleet.model.failure import Failure
 from inferfleet.model.state.base import Stored
@@ -50,11 +51,11 @@ class Intent(Stored):
     def written_replicas(self, region: str) -> int | None:
         return self.regional_replicas.get(region, self.replicas)
 
-    def replicas_in(self, region: str, scaled: int | None) -> int:
+    def replicas_in(self, region: str, scaled: int | None, cover: int = 0) -> int:
         """`scaled` is the autoscaler's last count there, if the user has set none since."""
         count = (self.written_replicas(region) or 0) if scaled is None else scaled
         policy = self.autoscaling
-        return min(max(count, policy.min_replicas), policy.max_replicas) if policy else count
+        return min(max(count, policy.min_replicas), policy.max_replicas + cover) if policy else count + cover
 
 
 class RevisionSummary(Stored):
@@ -66,6 +67,8 @@ class RevisionSummary(Stored):
     """Its key in `Accepted.pins`."""
     renderable: bool = True
     """False if it was adopted from objects that do not carry its spec. It can then go to no further cluster."""
+    origin: str | None = None
+    restart: dict[str, str] = Field(default_factory=dict)
 
 
 class Tombstone(Stored):
@@ -93,6 +96,18 @@ class Accepted(Stored):
     wanted_pins: list[str] = Field(default_factory=list)
     """The keys of the pins that the present item needs."""
     tombstone: Tombstone | None = None
+
+    def origin(self, revision: str | None) -> str | None:
+        """Revisions that have the same origin differ only in `restart`."""
+        summary = self.revisions.get(revision or "")
+        return summary.origin if summary and summary.origin else revision
+
+    def satisfies(self, running: str, wanted: str | None, region: str) -> bool:
+        """Whether a region that runs one revision has all that another asks of it."""
+        if running == wanted or wanted is None or self.origin(running) != self.origin(wanted):
+            return running == wanted
+        had, asked = self.revisions[running].restart, self.revisions[wanted].restart
+        return all(had.get(where) == asked[where] for where in (EVERYWHERE, region) if where in asked)
 
     def pin(self, revision: str | None) -> Pin | None:
         summary = self.revisions.get(revision or "")

@@ -54,6 +54,7 @@ class RevisionSource(Stored):
     """What a revision was made from. Its workloads carry this, so that it can be rendered again after a lost table."""
 
     spec: Json
+    origin: str | None = None
     pinned_source: str | None = None
     failed_pin: Pin | None = None
     """The pin whose failure left the loading of `model_source` to the engine."""
@@ -78,6 +79,8 @@ class RevisionAssignment(Stored):
     """Replicas that have failed for good. The disruption budget does not wait for these."""
     standby: int = 0
     """Replicas that run on top of `replicas` while the endpoint's only one waits to be evicted."""
+    cover: int = 0
+    """The allocation's `cover`. The workloads carry it, so that it outlives the state table."""
     gpus: int | None = None
     """This and `mixed` repeat the rendering, which the control plane seldom reads."""
     mixed: bool = False
@@ -162,6 +165,14 @@ class Autoscale(Stored):
     count: int
     epoch: int
     """This changes whenever the user sets a count, which the autoscaler then goes on from."""
+    floor: int = 0
+    cover: int = 0
+    """This and `floor` are the allocation's."""
+
+    @property
+    def in_force(self) -> Autoscaling:
+        least, most = max(self.policy.min_replicas, self.floor), self.policy.max_replicas + self.cover
+        return self.policy.model_copy(update={"min_replicas": least, "max_replicas": most})
 
 
 class Work(Stored):

@@ -4,7 +4,7 @@ from inferfleet.model.state.base import Stored
 from inferfleet.model.state.inventory import Health, Inventory
 
 # What an operator may have ordered for a cluster.
-CORDONED, DRAINING = "cordoned", "draining"
+CORDONED, DRAINING, EVACUATING = "cordoned", "draining", "evacuating"
 
 
 class NodeCost(Stored):
@@ -20,9 +20,11 @@ class InventoryRecord(Stored):
 
 
 class ClusterSummary(Stored):
+    id: str
     region: str
     name: str
     health: Health
+    order: str | None
     enabled: bool
     tags: dict[str, str]
     gpu_limit: int | None

@@ -91,7 +91,12 @@ class Endpoint(Versioned):
     def rolling_clusters(self) -> list[str]:
         """The clusters that a new revision goes to."""
         outgrown = self.allocations.placed.outgrown if self.allocations.placed else ()
-        return [cluster for cluster, one in self.allocations.clusters.items() if one.region not in outgrown]
+        return [cluster for region, cluster in self.allocations.homes.items() if region not in outgrown]
+
+    def has(self, cluster: str, revision: str | None) -> bool:
+        """Whether the cluster's stable revision is this one, or differs only by restarts that are not asked of it."""
+        baseline, allocation = self.releases.baselines.get(cluster), self.allocations.clusters[cluster]
+        return baseline is not None and self.accepted.satisfies(baseline.stable, revision, allocation.region)
 
     @property
     def execution(self) -> str | None:

@@ -71,6 +71,23 @@ class Allocation(Stored):
     """This rises when the count is set by anyone but the autoscaler, whose earlier answers then no longer count."""
     unreachable_since: float | None = None
     """When the control plane noticed that the cluster of a placed endpoint is unreachable."""
+    leaving: bool = False
+    """It serves until the clusters that replace it do, and gets no new revision."""
+    cover: int = 0
+    """How many replicas it runs for evacuated regions. With autoscaling, this raises the maximum."""
+    floor: int = 0
+    """The autoscaler keeps this many while a cluster that is leaving still has the load."""
+    uses: list[Use] | None = None
+    """With `target_regions`: the plan for which it was chosen among the region's clusters."""
+
+
+class Evacuated(Stored):
+    """A region in which no cluster can have the endpoint, and whose replicas run elsewhere."""
+
+    scaled: int | None
+    """The autoscaler's count when it was left."""
+    covered_by: list[str]
+    """The regions that share its replicas."""
 
 
 class Allocations(Stored):
@@ -82,3 +99,17 @@ class Allocations(Stored):
     reasons: list[PlacementStatus] = Field(default_factory=list)
     chosen_before: list[str] = Field(default_factory=list)
     """After a lost state table: the regions that the item's status named as chosen."""
+    clusters_before: dict[str, str] = Field(default_factory=dict)
+    """After a lost state table: by region, the cluster that the item's status named."""
+    evacuated: dict[str, Evacuated] = Field(default_factory=dict)
+    stuck: dict[str, str] = Field(default_factory=dict)
+    """By cluster that is being evacuated: why the endpoint is there all the same."""
+
+    @property
+    def homes(self) -> dict[str, str]:
+        """By region: the cluster that is to run the endpoint once every move is over."""
+        return {one.region: cluster for cluster, one in self.clusters.items() if not one.leaving}
+
+    def reserves_in(self, cluster: str) -> bool:
+        """Whether its GPUs there are counted in the reservations. Otherwise the cluster's heartbeat counts them."""
+        return self.placed is not None or (cluster in self.clusters and self.clusters[cluster].uses is not None)

@@ -14,6 +14,8 @@ class Revision(Stored):
     namespace: str
     spec: Json | None
     """The fields whose change replaces pods. None if it was adopted from objects that do not carry them."""
+    origin: str | None = None
+    """If it has `restart`: the id that it would have without."""
     renderings: dict[str, Rendering] = {}
     """By cluster."""
     pin: PinRequest | None = None

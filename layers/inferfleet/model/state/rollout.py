@@ -137,6 +137,8 @@ class Entry(Stored):
     """A revision's line in the history."""
 
     revision: str
+    origin: str | None = None
+    """If it has `restart`: the id that it would have without."""
     image: str | None
     at: str
     by: str | None
@@ -200,6 +202,7 @@ class Releases(Stored):
 
     @property
     def previous_stable(self) -> str | None:
-        """What `rollback` returns to by default. A revision that failed or was rolled back is never that."""
+        """What `rollback` returns to by default: the last proven revision that differs by more than a restart."""
+        origins = {entry.revision: entry.origin or entry.revision for entry in self.history}
         proven = (entry.revision for entry in reversed(self.history) if entry.outcome == "completed")
-        return next((revision for revision in proven if revision != self.stable), None)
+        return next((revision for revision in proven if origins[revision] != origins.get(self.stable or "")), None)

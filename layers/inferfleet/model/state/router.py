@@ -28,7 +28,9 @@ class EndpointListing(Stored):
     path: str = ""
     """Empty once the endpoint is gone. A record that is merely missing may have been lost, and removes nothing."""
     models: list[str] = []
+    clusters: list[str] = []
     regions: list[str] = []
+    """Where its requests may go from another region."""
 
     @property
     def short_lived(self) -> bool:

@@ -46,18 +46,20 @@ class Machine:
     """What no pod may change: it keeps scripts on the emulator, and lets `down` find them."""
 
     @classmethod
-    def of(cls, plan: Plan, region: str) -> Self:
+    def of(cls, plan: Plan, cluster: str) -> Self:
+        region = plan.sites[cluster].region
+
         def inherited(*names: str) -> dict[str, str]:
             return {name: os.environ[name] for name in names if name in os.environ}
 
         aws = client_env(plan.aws_port, region)
         regions = {"AWS_REGION": region, "AWS_DEFAULT_REGION": aws.pop("AWS_DEFAULT_REGION")}
         return cls(
-            volumes=plan.folder.volumes(region),
-            logs=plan.folder.logs / f"{region}-pods",
-            sockets=plan.folder.socket(region, "pods").parent,
+            volumes=plan.folder.volumes(cluster),
+            logs=plan.folder.logs / f"{cluster}-pods",
+            sockets=plan.folder.socket(cluster, "pods").parent,
             engine=plan.engine,
-            tunnel_port=plan.sites[region].tunnel_port,
+            tunnel_port=plan.sites[cluster].tunnel_port,
             defaults={"PATH": os.defpath} | regions | inherited(*PASSED_ON),
             imposed=aws | without_profiles() | inherited(MARK, "LD_LIBRARY_PATH"),
         )

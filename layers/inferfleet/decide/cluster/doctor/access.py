@@ -11,8 +11,8 @@ from inferfleet.model.resources import Resources
 SHOWN = 6
 
 
-def rbac_fix(region: str) -> str:
-    return f"inferfleet cluster rbac --region {region} | kubectl apply -f -"
+def rbac_fix(cluster: str) -> str:
+    return f"inferfleet cluster rbac --cluster {cluster} | kubectl apply -f -"
 
 
 def unreachable(settings: Settings, cluster_id: str, why: str) -> CheckResult:
@@ -76,7 +76,7 @@ def needs(settings: Settings, cluster_id: str, function: ClusterFunction) -> lis
     return rights
 
 
-def rights(region: str, asked: int, denied: list[Json]) -> CheckResult:
+def rights(cluster: str, asked: int, denied: list[Json]) -> CheckResult:
     if not denied:
         return passed(f"it has all {asked} rights")
     verbs: dict[str, dict[str, None]] = defaultdict(dict)
@@ -85,4 +85,4 @@ def rights(region: str, asked: int, denied: list[Json]) -> CheckResult:
         verbs[f"{what} in {right['namespace']}" if right["namespace"] else what][right["verb"]] = None
     lines = [f"{', '.join(lacking)} {what}" for what, lacking in verbs.items()]
     more = f"; and {len(lines) - SHOWN} more" if len(lines) > SHOWN else ""
-    return failed(f"it may not {'; '.join(lines[:SHOWN])}{more}", rbac_fix(region))
+    return failed(f"it may not {'; '.join(lines[:SHOWN])}{more}", rbac_fix(cluster))

@@ -21,7 +21,7 @@ def _rules_out_accelerators(requirement: Json) -> bool:
     return bool(name.startswith("instance-gpu-") and operator == "DoesNotExist")
 
 
-def _launches_accelerators(pool: Json) -> bool:
+def launches_accelerators(pool: Json) -> bool:
     return not any(map(_rules_out_accelerators, pool["spec"]["template"]["spec"].get("requirements", [])))
 
 
@@ -39,7 +39,7 @@ def accelerators(flavour: str, nodes: Iterable[Json], pools: Iterable[Json]) -> 
             devices[_flavour_of_node(labels)] = devices.get(_flavour_of_node(labels), 0) + count
         elif _ACCELERATED.fullmatch(labels.get("node.kubernetes.io/instance-type", "")):
             bare.append(node["metadata"]["name"])
-    for pool in filter(_launches_accelerators, pools):
+    for pool in filter(launches_accelerators, pools):
         group = pool["spec"]["template"]["spec"].get("nodeClassRef", {}).get("group")
         launchers.setdefault(_FLAVOUR_OF.get(group, "karpenter"), []).append(pool["metadata"]["name"])
     if bare and not devices:

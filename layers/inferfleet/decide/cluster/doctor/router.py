@@ -10,10 +10,10 @@ from inferfleet.router.table import ADMIN_PORT
 
 
 def router(settings: Settings, cluster: str, report: RouterReport) -> list[CheckResult]:
-    region, namespace, statuses = settings.region_of(cluster), settings.router_namespace, report.statuses
+    namespace, statuses = settings.router_namespace, report.statuses
     look = f"kubectl describe pods,httproutes --namespace {namespace}"
     if report.problem:
-        return [failed(report.problem, f"{rbac_fix(region)}; then, after a sweep, {look}")]
+        return [failed(report.problem, f"{rbac_fix(cluster)}; then, after a sweep, {look}")]
     ready, found = sum(map(is_ready, report.pods)), []
     if ready < settings.router.min_replicas:
         found.append(failed(f"only {ready} of {settings.router.min_replicas} router pods are ready", look))
@@ -24,7 +24,7 @@ def router(settings: Settings, cluster: str, report: RouterReport) -> list[Check
         found.append(failed(f"{name} cannot be asked, so rollouts wait: {why}", fix))
     for name, status in statuses.items():
         if status.broken_watches:
-            found.append(failed(f"{name} cannot watch {', '.join(status.broken_watches)}", rbac_fix(region)))
+            found.append(failed(f"{name} cannot watch {', '.join(status.broken_watches)}", rbac_fix(cluster)))
         if status.siblings < ready - 1:
             fix = f"let the router's pods reach each other on port {ADMIN_PORT}"
             found.append(

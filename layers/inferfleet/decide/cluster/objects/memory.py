@@ -20,7 +20,7 @@ from inferfleet.model.state.observation import Found
 # Kubernetes allows an object 256 KiB of annotations, and other tools add theirs.
 MOST_BYTES = 240 << 10
 _ALWAYS = {"revision", "replicas", "weight", "served", "on_demand", "spot"}
-_IF_SET = ("standby", "vacancies", "withheld")
+_IF_SET = ("standby", "vacancies", "withheld", "cover")
 
 S = TypeVar("S", bound=Stored)
 

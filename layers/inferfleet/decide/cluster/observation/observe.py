@@ -16,10 +16,11 @@ from inferfleet.decide.cluster.observation.eviction import pending_eviction
 from inferfleet.decide.cluster.observation.replicas import Clock, revision_status
 from inferfleet.decide.cluster.router.status import RouterReport
 from inferfleet.decide.cluster.traffic import traffic_of
+from inferfleet.decide.cluster.traffic.balancer import Forwarding, unconfirmed
 from inferfleet.decide.render.weights_pod import SHARED
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
-from inferfleet.model.failure import Code
+from inferfleet.model.failure import Code, Failure
 from inferfleet.model.kinds import JOB, Objects
 from inferfleet.model.state.analysis import Verdict
 from inferfleet.model.state.assignment import RevisionAssignment, Work
@@ -38,6 +39,7 @@ class Collected:
     nodes: Mapping[str, NodeCost] = field(default_factory=dict)
     draining_nodes: Collection[str] = ()
     routers: RouterReport | None = None
+    balancer: Forwarding | Failure | None = None
 
 
 def _bill(work: Work, pods: Mapping[str, list[Json]], nodes: Mapping[str, NodeCost], before: Bill) -> Bill:
@@ -109,7 +111,8 @@ def observe(
     pods, revisions = live.pods_by_revision(), _revisions(work, live, collected.mounts, previous, clock)
     route_problem = None
     expected = [ref for ref in desired if ref in live.objects or ref not in behind]
-    if refusal := traffic.failure(expected, live.objects, collected.routers):
+    refusal = traffic.failure(expected, live.objects, collected.routers)
+    if refusal := refusal or unconfirmed(assignment, revisions, collected.balancer):
         startup = max(rendering.startup_seconds for rendering in work.renderings.values())
         route_problem = clock.problem(Cause(refusal.code, refusal.message), previous.route_problem, startup)
     routed = applied and not absent and route_problem is None

@@ -45,7 +45,7 @@ def _applies(desired: Objects, live: Objects) -> dict[Ref, Apply]:
     return due
 
 
-def entry_changes(settings: Settings, shared: Shared, live: Objects) -> Changes:
+def entry_changes(settings: Settings, cluster: str, shared: Shared, live: Objects) -> Changes:
     desired, gone = {}, []
     for name, record in shared.items():
         ref, entry = entry_ref(settings, name), None
@@ -56,7 +56,9 @@ def entry_changes(settings: Settings, shared: Shared, live: Objects) -> Changes:
                     table.Key(name.removeprefix(KEY), record.hash, record.changed_at, record.revoked, **policy)
                 )
         elif record.path:
-            entry = table.dumps(table.Listing(name.removeprefix(LISTING), record.path, record.models, record.regions))
+            regions = [settings.region_of(cluster), *record.regions]
+            clusters = [id for id in record.clusters if id in settings.clusters and settings.region_of(id) in regions]
+            entry = table.dumps(table.Listing(name.removeprefix(LISTING), record.path, record.models, clusters))
         elif ref in live:
             gone.append(ref)
         if entry:

@@ -84,10 +84,10 @@ def router_objects(settings: Settings, cluster: str, replicas: int, parts: Seque
 
 def config_of(settings: Settings, cluster: str) -> table.Config:
     region, labels = settings.region_of(cluster), router_labels(settings)
-    others = {settings.region_of(id): one.url for id, one in settings.clusters.items() if id != cluster and one.url}
+    others = {id: one.url for id, one in settings.clusters.items() if id != cluster and one.url}
     # A region's name starts with its continent and its side of that, so names that start alike are near each other.
-    continent, side = region.partition("-")[0], region.rpartition("-")[0]
-    nearest_first = sorted(others, key=lambda other: (not other.startswith(continent), not other.startswith(side)))
+    starts = (region.partition("-")[0], region.rpartition("-")[0], region)
+    nearest_first = sorted(others, key=lambda id: [not settings.region_of(id).startswith(one) for one in starts])
     return table.Config(
         region=region,
         namespace=settings.router_namespace,

@@ -12,7 +12,7 @@ from inferfleet.model.names import INSTANCE, REVISION, revision_name
 from inferfleet.router.table import HEALTH_PATH
 
 LONGEST_DEREGISTRATION = 3600
-# The controller accepts a route before it has changed the load balancer, so a drain takes this many times as long.
+# A load balancer's nodes follow its rules only after a while, so a drain takes this many times as long.
 DRAIN_FACTOR = 4
 
 
@@ -22,6 +22,7 @@ class AlbTraffic(RouteTraffic):
     inspected = (*RouteTraffic.inspected, LOAD_BALANCER)
     # The controller does not support timeouts on a route.
     request_timeout = None
+    has_balancer = True
 
     def add_objects(self, build: Builder) -> None:
         for assigned in build.assignment.kept:

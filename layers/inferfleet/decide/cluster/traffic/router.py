@@ -15,6 +15,7 @@ class RouterTraffic(Traffic):
     def __init__(self, assignment: Assignment, direct: Traffic) -> None:
         """`direct` is the way without the router, which exists beside it during a handover."""
         self._assignment, self._direct = assignment, None if assignment.through_router else direct
+        self.has_balancer = self._direct is not None and direct.has_balancer
 
     def add_objects(self, build: Builder) -> None:
         if self._direct:

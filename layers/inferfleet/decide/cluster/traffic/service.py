@@ -19,10 +19,12 @@ class Traffic:
     owned: tuple[Kind, ...] = ()
     """The kinds that `add_objects` writes, beside Services."""
     listed: tuple[Kind, ...] = ()
-    """The kinds that `held_back` lists."""
+    """The kinds that `held_back` lists, and that lead to the load balancer."""
     inspected: tuple[Kind, ...] = ()
     """The kinds that `doctor` reads, beside the Gateway."""
     request_timeout: str | None = None
+    has_balancer = False
+    """Whether a load balancer of AWS splits the requests. Weights are then in force only once AWS shows them."""
 
     def add_objects(self, build: Builder) -> None:
         """Adds what leads requests to the revisions' Services or pods."""

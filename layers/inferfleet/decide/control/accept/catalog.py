@@ -35,8 +35,13 @@ class Catalog:
 
     def _store(self, revision: Revision, pin: str | None) -> None:
         self.rows[keys.revision(self.snapshot.record.name, revision.id)] = revision
-        config, renderable = revision.config and digest(revision.config), revision.spec is not None
-        self.revisions[revision.id] = RevisionSummary(config=config, pin=pin, renderable=renderable)
+        self.revisions[revision.id] = RevisionSummary(
+            config=revision.config and digest(revision.config),
+            pin=pin,
+            renderable=revision.spec is not None,
+            origin=revision.origin,
+            restart=(revision.spec or {}).get("restart", {}),
+        )
 
     def keep_manifest(self, request: PinRequest, text: str) -> None:
         manifest = Manifest.loads(text)
@@ -64,10 +69,12 @@ class Catalog:
         return revision.id
 
     def configure(self, revision: str, spec: Spec) -> None:
-        """Gives a revision this spec's `user_config`."""
+        """Gives this spec's `user_config` to a revision, and to those that differ from it only by a restart."""
         config = json.dumps(spec.user_config, sort_keys=True, ensure_ascii=False) if spec.user_config else None
-        if (config and digest(config)) != self.revisions[revision].config:
-            self._store(self.revision(revision).but(config=config), self.revisions[revision].pin)
+        origin = self.revisions[revision].origin or revision
+        for id, known in list(self.revisions.items()):
+            if (known.origin or id) == origin and (config and digest(config)) != known.config:
+                self._store(self.revision(id).but(config=config), known.pin)
 
     def learn(self, cluster: str, found: Found) -> bool:
         """Takes in a revision that runs in a cluster, and says whether any of that was news."""
@@ -78,6 +85,7 @@ class Catalog:
             id=id,
             namespace=rendering.namespace,
             spec=source and source.spec,
+            origin=source and source.origin,
             pin=weights and weights.pin,
             weights=weights and weights.identity,
             pinned_source=source and source.pinned_source,

@@ -127,12 +127,26 @@ def _check_regions(record: Endpoint, item: Item) -> None:
         raise FailureError(Code.INVALID_CONFIG, f"abandoned_regions: {', '.join(both)} is still in target_regions")
 
 
+def _check_gateways(snapshot: Snapshot, region: str) -> None:
+    """One of the region's clusters has to have room. An endpoint that is in one does not move for that."""
+    clusters = snapshot.settings.clusters_in[region]
+    *others, last = [id for id in clusters if id in snapshot.record.allocations.clusters] or clusters
+
+    def check(cluster: str) -> None:
+        found = discovery.found_in(snapshot, cluster)
+        gateway_for(snapshot, cluster, discovery.promoted_of(found).gateway if found else None)
+
+    for cluster in others:
+        with contextlib.suppress(FailureError):
+            return check(cluster)
+    return check(last)
+
+
 def _intent_of(snapshot: Snapshot, record: Endpoint, item: Item, catalog: Catalog) -> Intent | None:
     """None while a source is still being pinned."""
     check_path(snapshot, item.path)
-    for cluster in (snapshot.settings.cluster_in[region] for region in item.target_regions):
-        found = discovery.found_in(snapshot, cluster)
-        gateway_for(snapshot, cluster, discovery.promoted_of(found).gateway if found else None)
+    for region in item.target_regions:
+        _check_gateways(snapshot, region)
     spec, router = item.spec, snapshot.settings.router.enabled
     model_name = spec.model_name or item.endpoint_name
     if router:

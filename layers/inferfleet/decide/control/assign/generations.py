@@ -1,6 +1,6 @@
 """Gives a changed assignment its generation, and takes over the assignment that a cluster was found with."""
 
-from inferfleet.decide.control.discovery import promoted_of
+from inferfleet.decide.control.discovery import promoted_of, regions_in
 from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.rollout.shares import EPSILON
 from inferfleet.decide.control.snapshot import Snapshot
@@ -41,8 +41,8 @@ def _may_start(snapshot: Snapshot, cluster: str) -> bool:
     """While the item is refused, a restored record is in force, and may have a region that the item has since left."""
     if snapshot.item is None:
         return False
-    named, region = snapshot.item.get("target_regions"), snapshot.clusters[cluster].region
-    return not named or region in str(named).lower()
+    named = regions_in(snapshot.item, "target_regions")
+    return not named or snapshot.clusters[cluster].region in named
 
 
 def needs_new_generation(snapshot: Snapshot, cluster: str, assignment: Assignment, observed: ObservedState) -> bool:

@@ -40,7 +40,7 @@ def assign(snapshot: Snapshot, record: Endpoint, probes: set[str]) -> Assigning:
             continue
         before = record.deployments.get(cluster)
         deployments[cluster] = after = _next(snapshot, record, cluster, before, renderer)
-        placement_toggled = (snapshot.record.allocations.placed is None) != (record.allocations.placed is None)
+        placement_toggled = snapshot.record.allocations.reserves_in(cluster) != record.allocations.reserves_in(cluster)
         if before is None or placement_toggled or before.unsent or _instructions(before) != _instructions(after):
             # An older stack's sweeps would end at the first record that they cannot read.
             deployments[cluster] = after.but(unsent=snapshot.clusters[cluster].older)
@@ -154,7 +154,7 @@ def _change(before: Endpoint, record: Endpoint, cluster: str, under_way: Change 
     if earlier.replicas == allocation.replicas:
         return under_way
     grows = allocation.replicas > earlier.replicas
-    if before.accepted.intent == record.accepted.intent:
+    if before.accepted.intent == record.accepted.intent and earlier.cover == allocation.cover:
         return ("auto_up" if grows else "auto_down") if under_way in (None, "auto_up", "auto_down") else under_way
     return under_way if under_way in ("create", "update") else "up" if grows else "down"
 
@@ -184,6 +184,7 @@ def _shifted(
             **{name: getattr(draft, name) for name in Draft.__slots__},
             lost=lost[draft.revision],
             standby=int(eviction is not None and draft.replicas > lost[draft.revision]),
+            cover=record.allocations.clusters[cluster].cover,
             config=record.accepted.revisions[draft.revision].config,
         )
         if assigned.gpus is None:
@@ -222,7 +223,8 @@ def _autoscale(record: Endpoint, cluster: str, deployment: ClusterDeployment) ->
     intent, allocation = record.accepted.intent, record.allocations.clusters.get(cluster)
     if not (intent and intent.autoscaling and allocation and record.running) or deployment.scaled_to_zero:
         return None
-    return Autoscale(policy=intent.autoscaling, count=allocation.replicas, epoch=allocation.epoch)
+    counts = allocation.model_dump(include={"epoch", "floor", "cover"})
+    return Autoscale(policy=intent.autoscaling, count=allocation.replicas, **counts)
 
 
 def _layout(assignment: Assignment) -> object:

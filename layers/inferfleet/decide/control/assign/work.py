@@ -47,7 +47,7 @@ class Renderer:
             check_run=deployment.check_run,
             analysis_run=deployment.analysis_run,
             autoscale=deployment.autoscale,
-            placed=record.allocations.placed is not None,
+            placed=record.allocations.reserves_in(cluster),
             request_id=record.accepted.request_id,
         )
 
@@ -56,7 +56,9 @@ class Renderer:
             return None
         pin = self.record.accepted.pin(revision.id)
         failed = pin if pin and pin.failure and not revision.weights else None
-        return RevisionSource(spec=revision.spec, pinned_source=revision.pinned_source, failed_pin=failed)
+        return RevisionSource(
+            spec=revision.spec, origin=revision.origin, pinned_source=revision.pinned_source, failed_pin=failed
+        )
 
     def _files(self, revision: Revision) -> dict[str, str]:
         files = {CONFIG_FILE: revision.config} if revision.config else {}

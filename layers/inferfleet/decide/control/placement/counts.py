@@ -8,6 +8,7 @@ from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.state.accepted import Intent
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import Found
+from inferfleet.model.state.placement import Allocation
 
 
 def count_of(
@@ -16,15 +17,18 @@ def count_of(
     """The next `scaled` and `epoch` of the cluster's allocation."""
     region, earlier = snapshot.clusters[cluster].region, record.allocations.clusters.get(cluster)
     was, written = snapshot.record.accepted.intent, intent.written_replicas(region)
-    new_epoch = max(int(snapshot.now * 1000), earlier.epoch + 1 if earlier else 0)
+    new_epoch = next_epoch(snapshot, earlier)
     if found:
         return _remembered(intent, written, found), new_epoch
     if earlier is None or was is None:
-        return carried_over(record, intent), new_epoch
+        return carried_over(record, intent, region), new_epoch
     if written not in (None, was.written_replicas(region)):
         return None, new_epoch
     if (was.autoscaling, was.written_replicas(region)) != (intent.autoscaling, written):
-        count, toggled = was.replicas_in(region, earlier.scaled), bool(was.autoscaling) != bool(intent.autoscaling)
+        count = was.replicas_in(region, earlier.scaled, earlier.cover)
+        # An autoscaler's count includes the cover, which comes on top of any other.
+        count = count if intent.autoscaling else max(count - earlier.cover, 0)
+        toggled = bool(was.autoscaling) != bool(intent.autoscaling)
         # With no autoscaler, nothing would wake it from zero.
         return count if count or intent.autoscaling else None, new_epoch if toggled else earlier.epoch
     deployment = record.deployments.get(cluster)
@@ -34,8 +38,16 @@ def count_of(
     return chosen.count if chosen and follows and chosen.count != earlier.replicas else earlier.scaled, earlier.epoch
 
 
-def carried_over(record: Endpoint, intent: Intent) -> int | None:
-    """A placed endpoint starts in a new region with the highest count that its autoscalers have."""
+def next_epoch(snapshot: Snapshot, earlier: Allocation | None) -> int:
+    return max(int(snapshot.now * 1000), earlier.epoch + 1 if earlier else 0)
+
+
+def carried_over(record: Endpoint, intent: Intent, region: str) -> int | None:
+    """A region keeps its count from cluster to cluster. A placed endpoint starts in a new one with its highest."""
+    if home := record.allocations.homes.get(region):
+        return record.allocations.clusters[home].scaled
+    if evacuated := record.allocations.evacuated.get(region):
+        return evacuated.scaled
     counts = (allocation.scaled or 0 for allocation in record.allocations.clusters.values())
     return max(counts, default=0) or None if intent.placement else None
 

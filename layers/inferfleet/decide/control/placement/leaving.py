@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from inferfleet.model.api.settings import Timings
 from inferfleet.model.state.inventory import Health
 from inferfleet.model.state.placement import Shunned
 
+# A region that let an endpoint down is shunned for this many times the wait before leaving it.
+SHUN_FACTOR = 6
 LONGEST_SHUN_SECONDS = 86400
 
 
@@ -14,6 +17,11 @@ class Patience:
     unavailable_seconds: float = 300
     unschedulable_seconds: float = 600
     shun_seconds: float = 1800
+
+    @classmethod
+    def of(cls, timings: Timings) -> "Patience":
+        wait = timings.failover_seconds
+        return cls(unavailable_seconds=wait, unschedulable_seconds=2 * wait, shun_seconds=SHUN_FACTOR * wait)
 
 
 class Departure(NamedTuple):

@@ -22,6 +22,7 @@ _PATIENCE = Patience()
 class Candidate:
     region: str
     inventory: Inventory | None
+    need: Need
     health: Health = "ready"
     health_since: float = 0
     enabled: bool = True
@@ -32,8 +33,6 @@ class Candidate:
     reserved: Sequence[Use] = ()
     """Of other endpoints' choices that the inventory does not show yet."""
     weights_cached: bool = False
-    need: Need | None = None
-    """This region's, where the item overrides it."""
     serving: bool = False
     """This endpoint is ready here."""
     stopped: bool = False
@@ -56,7 +55,6 @@ class Decision:
 
 
 def place(
-    need: Need,
     placement: Placement,
     candidates: Sequence[Candidate],
     present: Placed | None,
@@ -75,12 +73,12 @@ def place(
     rejections: dict[str, str] = {}
     for region, candidate in sorted(regions.items()):
         if region in held:
-            stay = _review(held[region], candidate.need or need, placement, candidate, now, patience)
+            stay = review(held[region], candidate.need, placement, candidate, now, patience)
             if isinstance(stay, Choice):
                 kept.append(stay)
             else:
                 departures[region], rejections[region] = stay, stay.reason
-        elif isinstance(offer := _offer(candidate.need or need, placement, candidate), str):
+        elif isinstance(offer := offer_of(candidate.need, placement, candidate), str):
             rejections[region] = offer
         elif region in shunned and now < shunned[region].until:
             fallbacks.append(offer)
@@ -91,8 +89,7 @@ def place(
     def rank(choice: Choice) -> tuple[object, ...]:
         preferred = placement.preferred_regions
         preference = preferred.index(choice.region) if choice.region in preferred else len(preferred)
-        cost = UNKNOWN if choice.cost_per_hour is None else choice.cost_per_hour
-        return preference, order(cost, choice.ready_seconds, placement.optimize), choice.region
+        return preference, merit(choice, placement), choice.region
 
     if fallbacks and not (kept or fresh) and all(regions[region].health == "unavailable" for region in departures):
         # Staying away is not worth an outage.
@@ -119,6 +116,12 @@ def place(
     return Decision(placed, offers, rejections, missing, [region for region in stranded if departures[region].outgrown])
 
 
+def merit(choice: Choice, placement: Placement) -> tuple[float, ...]:
+    """The best sorts first."""
+    cost = UNKNOWN if choice.cost_per_hour is None else choice.cost_per_hour
+    return order(cost, choice.ready_seconds, placement.optimize)
+
+
 def moved_back(placed: Placed) -> Placed:
     """As before regions were outgrown. Their replacements were chosen last."""
     back = [one for one in placed.leaving if one.region in placed.outgrown]
@@ -136,7 +139,7 @@ def _forbidden(placement: Placement, candidate: Candidate) -> str | None:
     return None
 
 
-def _review(
+def review(
     choice: Choice, need: Need, placement: Placement, candidate: Candidate, now: float, patience: Patience
 ) -> Choice | Departure:
     """Room is not asked for again, since the endpoint's own pods have taken it."""
@@ -154,7 +157,7 @@ def _review(
     return departure(candidate.health, candidate.health_since, candidate.unschedulable_since, now, patience) or choice
 
 
-def _offer(need: Need, placement: Placement, candidate: Candidate) -> Choice | str:
+def offer_of(need: Need, placement: Placement, candidate: Candidate) -> Choice | str:
     if why := _forbidden(placement, candidate):
         return why
     if candidate.health != "ready":

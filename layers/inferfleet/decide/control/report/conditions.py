@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.rollout.checks import progress_of
-from inferfleet.decide.control.rollout.targets import Target
+from inferfleet.decide.control.rollout.targets import Target, target_of
+from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.status import RegionState, State, Trigger
 from inferfleet.model.failure import Action, Code, Failure, failure
 from inferfleet.model.state.deployment import Change, ClusterDeployment
@@ -22,6 +23,7 @@ class Situation(Enum):
     PENDING = ("pending", State.UPDATING, Trigger.CONFIG_UPDATE_STARTED, "pending")
     CREATING = ("creating", State.UPDATING, Trigger.CONFIG_UPDATE_STARTED, "starting")
     UPDATING = ("updating", State.UPDATING, Trigger.CONFIG_UPDATE_STARTED, "updating")
+    MOVING = ("updating", State.UPDATING, Trigger.CONFIG_UPDATE_STARTED, "changing cluster")
     STOPPING = ("stopping", State.UPDATING, Trigger.CONFIG_UPDATE_STARTED, "stopping")
     DELETING = ("deleting", State.UPDATING, Trigger.CONFIG_UPDATE_STARTED, "being removed")
     DELETED = ("deleted", State.UPDATING, Trigger.CONFIG_UPDATE_STARTED, "removed")
@@ -74,8 +76,10 @@ def _problems(
     return sorted(found, key=lambda pair: (not pair[1].final, pair[1].failure.code is Code.NOT_READY))
 
 
-def condition_of(record: Endpoint, cluster: str, target: Target | None, observed: ObservedState) -> RegionCondition:
-    deployment, observation = record.deployments[cluster], observed.observation
+def condition_in(snapshot: Snapshot, record: Endpoint, cluster: str) -> RegionCondition:
+    deployment = record.deployments[cluster]
+    observed, target = snapshot.observed(cluster, deployment), target_of(record, cluster, deployment)
+    observation = observed.observation
     if observed.unreachable:
         return RegionCondition(Situation.UNOBSERVED, observed.unreachable)
     if observation and observation.found and observation.generation == deployment.assignment.generation:
@@ -113,3 +117,10 @@ def condition_of(record: Endpoint, cluster: str, target: Target | None, observed
     if change == "create" and observation is None:
         return RegionCondition(Situation.PENDING, cause)
     return RegionCondition(_UNDER_WAY[change], None if cause and cause.code is Code.NOT_READY else cause)
+
+
+def of_region(clusters: list[RegionCondition]) -> RegionCondition:
+    """While an endpoint moves between a region's clusters, one starts and another ends, and that is no trouble."""
+    worst = min(clusters, key=lambda one: one.situation.rank)
+    ordinary = worst.situation.region_state != "error"
+    return worst._replace(situation=Situation.MOVING) if len(clusters) > 1 and ordinary else worst

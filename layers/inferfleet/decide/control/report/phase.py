@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from inferfleet.decide.control.discovery import found_in
 from inferfleet.decide.control.placement.regions import is_short_of_regions
-from inferfleet.decide.control.report.conditions import RegionCondition, Situation, condition_of
-from inferfleet.decide.control.report.regions import is_backing_off, region_status
+from inferfleet.decide.control.report.conditions import RegionCondition, Situation, condition_in, of_region
+from inferfleet.decide.control.report.regions import evacuated_status, is_backing_off, region_status
 from inferfleet.decide.control.rollout.gate import Wait, watched
-from inferfleet.decide.control.rollout.targets import target_of
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.status import Phase, RolloutStatus, State, Status, Trigger
 from inferfleet.model.failure import Code, Failure, clip, failure
@@ -40,28 +39,33 @@ def report(snapshot: Snapshot, record: Endpoint, wait: Wait | None) -> Report:
     """`wait` is what holds up the active rollout's next step."""
     if record.gone:
         return record.report
-    conditions, regions, announced = {}, {}, {}
+    conditions, regions, announced = dict[str, RegionCondition](), {}, {}
+    shown: dict[str, list[str]] = {}
     for cluster, deployment in record.deployments.items():
         if deployment.probe and not found_in(snapshot, cluster):
             continue
-        observed, target = snapshot.observed(cluster, deployment), target_of(record, cluster, deployment)
-        condition = condition_of(record, cluster, target, observed)
-        regions[deployment.region] = region_status(snapshot, record, cluster, target, condition)
-        # A region that a placed endpoint left for being unreachable is cleaned up whenever it returns.
-        if not (record.allocations.placed and observed.unreachable and cluster not in record.allocations.clusters):
-            conditions[deployment.region] = condition
+        shown.setdefault(deployment.region, []).append(cluster)
+        observed = snapshot.observed(cluster, deployment)
         found, held = record.report.drift_announced.get(cluster, (0.0, 0.0))
         if observation := observed.observation:
             found = max([found, *(sighting.at for sighting in observation.drift.recent)])
             held = max(held, observation.drift.held_until) if is_backing_off(deployment, observation) else held
         if found or held:
             announced[cluster] = found, held
+    for region, clusters in shown.items():
+        counted = [cluster for cluster in clusters if not _was_left_dark(snapshot, record, cluster)]
+        condition = of_region([condition_in(snapshot, record, cluster) for cluster in counted or clusters])
+        regions[region] = region_status(snapshot, record, counted or clusters, condition)
+        conditions |= {region: condition} if counted else {}
+    for region in record.allocations.evacuated:
+        regions[region] = regions.get(region) or evacuated_status(snapshot, record, region)
     rollout = _rollout_status(snapshot, record, record.releases.rollout, wait) if record.releases.rollout else None
     state, trigger, message, cause = _summary(record, conditions, rollout)
     if (pin := record.accepted.pin(record.target)) and pin.failure:
         message += "; model_source could not be pinned, and is left to the engine"
     if drifted := next((one for one in regions.values() if one.drift), None):
         message += f"; drift in {drifted.region}: {drifted.drift[0]}"
+    message += "".join(f"; {note}" for note in cluster_notes(snapshot, record))
     status = Status(
         state=state,
         trigger=trigger,
@@ -74,6 +78,28 @@ def report(snapshot: Snapshot, record: Endpoint, wait: Wait | None) -> Report:
         placement=record.allocations.reasons,
     )
     return record.report.but(status=status, region_status=regions, drift_announced=announced)
+
+
+def _was_left_dark(snapshot: Snapshot, record: Endpoint, cluster: str) -> bool:
+    """An unreachable cluster that the endpoint has moved away from is cleaned up whenever it returns."""
+    allocations, deployment = record.allocations, record.deployments[cluster]
+    replaced = allocations.placed or deployment.region in (*allocations.homes, *allocations.evacuated)
+    return bool(replaced and cluster not in allocations.clusters and snapshot.observed(cluster, deployment).unreachable)
+
+
+def cluster_notes(snapshot: Snapshot, record: Endpoint) -> list[str]:
+    """What operators' orders for clusters mean for the endpoint."""
+    allocations = record.allocations
+    notes = [
+        f"{region} is evacuated, and its replicas are in {', '.join(one.covered_by)}"
+        for region, one in allocations.evacuated.items()
+    ]
+    for cluster in allocations.clusters:
+        if why := allocations.stuck.get(cluster):
+            notes.append(f"the cluster {cluster} is {snapshot.order(cluster)}, and it cannot leave: {why}")
+        elif order := snapshot.order(cluster):
+            notes.append(f"the cluster {cluster} is {order}")
+    return notes
 
 
 def _rollout_status(snapshot: Snapshot, record: Endpoint, rollout: Rollout, wait: Wait | None) -> RolloutStatus:

@@ -6,7 +6,7 @@ from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.report.conditions import RegionCondition
 from inferfleet.decide.control.rollout.checks import status_of
 from inferfleet.decide.control.rollout.gate import verdict_of
-from inferfleet.decide.control.rollout.targets import Target
+from inferfleet.decide.control.rollout.targets import target_of
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.api.status import CanaryStatus, CheckStatus, RegionStatus
@@ -15,24 +15,36 @@ from inferfleet.model.names import ROUTER
 from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import Observation
+from inferfleet.model.state.placement import Allocation
 
 SHOWN_FINDINGS = 5
 _NOTHING = Observation(generation=0, applied=False)
 
 
 def region_status(
-    snapshot: Snapshot, record: Endpoint, cluster: str, target: Target | None, condition: RegionCondition
+    snapshot: Snapshot, record: Endpoint, clusters: list[str], condition: RegionCondition
 ) -> RegionStatus:
+    """Of two clusters, it describes the one that is being left for as long as that serves."""
+    allocated = record.allocations.clusters
+
+    def rank(id: str) -> tuple[bool, bool]:
+        seen = snapshot.observed(id, record.deployments[id]).unreachable is None
+        return id in allocated and (seen or not allocated[id].leaving), id in allocated and allocated[id].leaving
+
+    cluster = max(clusters, key=rank)
     deployment = record.deployments[cluster]
-    observed, earlier = snapshot.observed(cluster, deployment), record.report.region_status.get(deployment.region)
+    home, target = record.allocations.homes.get(deployment.region), target_of(record, cluster, deployment)
+    observed = snapshot.observed(cluster, deployment)
     assignment, observation = deployment.assignment, observed.observation or _NOTHING
     held = target.canary if target and target.held else None
     status = RegionStatus(
         region=deployment.region,
+        cluster=cluster,
+        moving_to=None if home == cluster else home,
         state=condition.situation.region_state,
         replicas_ready=sum(observed.of(one.revision).ready for one in assignment.revisions if one.revision != held),
         replicas_desired=target.replicas if target else 0,
-        last_sync=earlier.last_sync if earlier else "",
+        last_sync="",
         error=condition.cause.message if condition.cause else None,
         endpoint_url=_url(snapshot.settings, deployment),
         revision=assignment.promoted,
@@ -42,10 +54,32 @@ def region_status(
         instance_types=sorted(filter(None, observation.bill.gpus)),
         cost_per_hour=observation.bill.per_hour,
         weights=_weights(record, assignment.promoted, observation),
-        scaling=_scaling(deployment, observation),
+        scaling=_scaling(deployment, observation) or _cover(allocated.get(cluster)),
         drift=drift_lines(deployment, observation),
     )
-    return earlier if earlier and status == earlier else status.model_copy(update={"last_sync": snapshot.timestamp})
+    return _stamped(snapshot, record, status)
+
+
+def evacuated_status(snapshot: Snapshot, record: Endpoint, region: str) -> RegionStatus:
+    takers = ", ".join(record.allocations.evacuated[region].covered_by)
+    status = RegionStatus(
+        region=region,
+        state="stopped",
+        replicas_ready=0,
+        replicas_desired=0,
+        last_sync="",
+        error=f"evacuated to {takers}, until `inferfleet cluster uncordon`",
+        endpoint_url=None,
+        revision=None,
+    )
+    return _stamped(snapshot, record, status)
+
+
+def _stamped(snapshot: Snapshot, record: Endpoint, status: RegionStatus) -> RegionStatus:
+    earlier = record.report.region_status.get(status.region)
+    if earlier and vars(earlier) == vars(status) | {"last_sync": earlier.last_sync}:
+        return earlier
+    return status.model_copy(update={"last_sync": snapshot.timestamp})
 
 
 def _url(settings: Settings, deployment: ClusterDeployment) -> str | None:
@@ -92,6 +126,10 @@ def _scaling(deployment: ClusterDeployment, observation: Observation) -> str | N
         kept = deployment.assignment.scaled
         return f"kept at {kept.replicas} from autoscaling, until replicas is changed" if kept else None
     return clip(observation.scaled.reason, 300) if observation.scaled and observation.scaled.reason else None
+
+
+def _cover(allocation: Allocation | None) -> str | None:
+    return f"{allocation.cover} of the replicas are for other regions" if allocation and allocation.cover else None
 
 
 def is_backing_off(deployment: ClusterDeployment, observation: Observation) -> bool:

@@ -50,8 +50,18 @@ def from_clusters(snapshot: Snapshot, record: Endpoint) -> Releases:
     start = rollout.revision if rollout and rollout.reverts and rollout.skip_steps else releases.stable
     new = [cluster for cluster in record.allocations.clusters if cluster not in baselines]
     if start and new and record.accepted.revisions[start].renderable:
-        return releases.but(baselines=baselines | dict.fromkeys(new, _on(start)))
+        return releases.but(baselines=baselines | {id: _inherited(snapshot, record, id) or _on(start) for id in new})
     return releases
+
+
+def _inherited(snapshot: Snapshot, record: Endpoint, cluster: str) -> Baseline | None:
+    """A region whose wave is over keeps the new revision when it moves to another cluster."""
+    earlier = snapshot.record.allocations.homes.get(snapshot.clusters[cluster].region)
+    baseline = record.releases.baselines.get(earlier or "")
+    if baseline is None or baseline.serving != record.target:
+        return None
+    known = record.accepted.revisions
+    return baseline if known[baseline.stable].renderable and known[baseline.serving].renderable else None
 
 
 def with_stable(snapshot: Snapshot, record: Endpoint, releases: Releases) -> Releases:
@@ -59,10 +69,17 @@ def with_stable(snapshot: Snapshot, record: Endpoint, releases: Releases) -> Rel
 
     Clusters that were adopted in mid-rollout may have different ones. The item's is then the one still to be proven.
     """
-    stables = [releases.baselines[id].stable for id in record.rolling_clusters if id in releases.baselines]
-    if not stables or releases.stable in stables:
+    record, target = record.but(releases=releases), record.target
+    clusters = [id for id in record.rolling_clusters if id in releases.baselines]
+    lagging = [releases.baselines[id].stable for id in clusters if not record.has(id, target)]
+    if clusters and target and not lagging and target not in releases.blocked:
+        stable = target
+    elif not clusters or any(record.has(id, releases.stable) for id in clusters):
         return releases
-    stable = next((revision for revision in stables if revision != record.target), stables[0])
+    else:
+        stable = lagging[0] if lagging else releases.baselines[clusters[0]].stable
+    if stable == releases.stable:
+        return releases
     if releases.outcome(stable) is None:
         pending = [entry for entry in releases.history if entry.outcome == "started"]
         concluded = releases.but(history=[entry for entry in releases.history if entry not in pending])

@@ -60,7 +60,7 @@ def is_unreachable(snapshot: Snapshot, record: Endpoint, cluster: str) -> bool:
 def next_wave(record: Endpoint, rollout: Rollout) -> list[str]:
     named = record.accepted.intent.policy.waves if record.accepted.intent else []
     waiting = rollout.clusters_in(ClusterPhase.WAITING)
-    left = {one.region: id for id, one in record.allocations.clusters.items() if id in waiting}
+    left = {region: id for region, id in record.allocations.homes.items() if id in waiting}
     return [left[region] for region in first_wave(named, list(left), rollout.waves_begun)]
 
 

@@ -12,6 +12,7 @@ def begin(snapshot: Snapshot, accepted: Accepted, releases: Releases, revision: 
     """A revision that is asked for again moves to the end, and its earlier outcome is replaced."""
     entry = Entry(
         revision=revision,
+        origin=accepted.revisions[revision].origin,
         image=(snapshot.revision(revision).spec or {}).get("image"),
         at=snapshot.timestamp,
         by=accepted.author,

@@ -7,7 +7,7 @@ import contextlib
 
 from pydantic import ValidationError
 
-from inferfleet.decide.control.discovery import dig, reported_regions
+from inferfleet.decide.control.discovery import dig, item_knows_more
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.model.api.status import Status
 from inferfleet.model.failure import Code, failure
@@ -16,14 +16,9 @@ from inferfleet.model.state.rollout import Interruption, Releases
 
 
 def _newer_status(snapshot: Snapshot) -> Status | None:
-    """The status on the item, if it was written from a later record than the one that is stored."""
-    item, report = snapshot.item or {}, snapshot.record.report
-    shown = item.get("region_status")
-    known = max((one.last_sync for one in report.region_status.values()), default="")
-    newer = isinstance(shown, dict) and any(str(dig(one, "last_sync")) > known for one in shown.values())
-    if newer and reported_regions(snapshot.record.name, item):
+    if item_knows_more(snapshot):
         with contextlib.suppress(ValidationError):
-            return Status.model_validate(item.get("status"))
+            return Status.model_validate(dig(snapshot.item, "status"))
     return None
 
 

@@ -19,7 +19,7 @@ class Wanted(NamedTuple):
 def behind(record: Endpoint, revision: str) -> list[str]:
     """The clusters whose stable revision is another."""
     known = record.releases.baselines
-    return [id for id in record.rolling_clusters if id in known and known[id].stable != revision]
+    return [id for id in record.rolling_clusters if id in known and not record.has(id, revision)]
 
 
 def wanted_rollout(record: Endpoint) -> Wanted | None:

@@ -94,5 +94,7 @@ def final_target(record: Endpoint, cluster: str) -> Target | None:
     blocked = record.releases.blocked
     if target is None or intent is None or record.target is None or record.target in blocked:
         return target
-    target = Target(record.target, record.allocations.clusters[cluster].replicas, target.batch)
+    unchanged = record.has(cluster, record.target) or record.allocations.clusters[cluster].leaving
+    revision = record.releases.baselines[cluster].stable if unchanged and record.releases.stable else record.target
+    target = Target(revision, record.allocations.clusters[cluster].replicas, target.batch)
     return target.holding(intent.canary) if intent.canary and intent.canary.revision not in blocked else target
