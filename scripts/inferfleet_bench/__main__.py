@@ -14,6 +14,8 @@ BENCHMARKS = (
     "analysis",
     "conversations",
     "fleet",
+    "distance",
+    "evacuation",
     "creation",
     "resync",
     "histories",

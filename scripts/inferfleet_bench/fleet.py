@@ -22,9 +22,9 @@ REGION, SIZES = "us-east-1", (10, 100, 500, 1000)
 HOURLY = {"timings": {"sweep_seconds": 3600, "inventory_seconds": 3600}}
 
 
-def _count(remote: Remote) -> int:
+def _count(remote: Remote, region: str) -> int:
     path = f"{kinds.DEPLOYMENT.path(NAMESPACE)}?limit=1"
-    page = remote.clusters[REGION].request("GET", path)
+    page = remote.clusters[region].request("GET", path)
     return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
 
@@ -34,12 +34,14 @@ def _write_all(remote: Remote, items: list[Json]) -> None:
         remote.aws("dynamodb").batch_write_item(RequestItems={remote.table: requests})
 
 
-def grow(remote: Remote, size: int, **fields: Json) -> float:
+def grow(remote: Remote, size: int, region: str = REGION, **fields: Json) -> float:
     """Seconds until every Deployment exists. Returns once all is healthy and at rest."""
-    items: list[Json] = [rig.item(f"model-{number}", [REGION]) | fields for number in range(_count(remote), size)]
+    items: list[Json] = [
+        rig.item(f"model-{number}", [region]) | fields for number in range(_count(remote, region), size)
+    ]
     started = time.perf_counter()
     _write_all(remote, items)
-    until(lambda: _count(remote) >= size, 600, every=0.2)
+    until(lambda: _count(remote, region) >= size, 600, every=0.2)
     took = time.perf_counter() - started
     for item in reversed(items):
         until(lambda: rig.state_of(remote, item["endpoint_name"]) == "HEALTHY", 600, every=0.5)  # noqa: B023
@@ -47,9 +49,11 @@ def grow(remote: Remote, size: int, **fields: Json) -> float:
     return took
 
 
-def _sweep(remote: Remote) -> float:
+def timed_sweep(remote: Remote, region: str = REGION) -> float:
     name = Resources(remote.settings).function("survey")
-    return rig.seconds(lambda: remote.aws("lambda").invoke(FunctionName=name, Payload=json.dumps({"sweep": True})))
+    return rig.seconds(
+        lambda: remote.aws("lambda", region).invoke(FunctionName=name, Payload=json.dumps({"sweep": True}))
+    )
 
 
 def _survey_megabytes(remote: Remote) -> int:
@@ -64,11 +68,11 @@ def _survey_megabytes(remote: Remote) -> int:
 def _idle(remote: Remote, size: int) -> list[float]:
     # The first sweep may take the inventory, and the next then writes the endpoints' prices.
     for _ in range(2):
-        _sweep(remote)
+        timed_sweep(remote)
     until(lambda: "cost_per_hour" in (remote.get("model-0") or {})["region_status"][REGION])
     rig.await_rest(remote)
     calls, requests = len(remote.calls.read()), len(remote.audit(REGION))
-    took = statistics.median(_sweep(remote) for _ in range(5))
+    took = statistics.median(timed_sweep(remote) for _ in range(5))
     verbs = [one["verb"] for one in remote.audit(REGION)[requests:]]
     writes = [call for call in remote.calls.read()[calls:] if call.writes and not call.partition.startswith("cluster#")]
     return [size, took, len(verbs) // 5, sum(verb != "list" for verb in verbs), len(writes), _survey_megabytes(remote)]
@@ -89,7 +93,7 @@ def _repair(remote: Remote, name: str, *, sweep: bool) -> float:
     admin.patch(kinds.SERVICE, name, {"spec": {"selector": {"edited": "yes"}}})
     with ThreadPoolExecutor(1) as pool:
         if sweep:
-            pool.submit(_sweep, remote)
+            pool.submit(timed_sweep, remote)
         path = f"{kinds.SERVICE.path(NAMESPACE)}/{name}"
         until(lambda: "edited" not in admin.request("GET", path)["spec"]["selector"], every=0.02)
         return time.perf_counter() - started

@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -19,11 +19,11 @@ RUNS = 12
 
 
 def timed_create(
-    remote: Remote, name: str, write: Callable[[], object], done: Callable[[], object]
+    remote: Remote, name: str, write: Callable[[], object], done: Callable[[], object], regions: Sequence[str] = ()
 ) -> tuple[float, float]:
     """Seconds until every region has the Deployment, and until `done`."""
     watches = []
-    for region in remote.regions:
+    for region in regions or remote.regions:
         kube, chosen = rig.admin_kube(remote, region), f"{INSTANCE}={name}"
         version = kube.list(kinds.DEPLOYMENT, NAMESPACE, cached=True, labelSelector=chosen)[1]
         watches.append(kube.watch(kinds.DEPLOYMENT, NAMESPACE, chosen, version))
@@ -39,10 +39,12 @@ def timed_create(
     return created, time.perf_counter() - started
 
 
-def through_the_item(remote: Remote, name: str) -> tuple[float, float]:
+def through_the_item(remote: Remote, name: str, regions: Sequence[str] = ()) -> tuple[float, float]:
     rig.await_rest(remote)
-    written = rig.item(name, remote.regions)
-    return timed_create(remote, name, lambda: remote.put(written), lambda: rig.state_of(remote, name) == "HEALTHY")
+    written = rig.item(name, regions or remote.regions)
+    return timed_create(
+        remote, name, lambda: remote.put(written), lambda: rig.state_of(remote, name) == "HEALTHY", regions
+    )
 
 
 def apply_all(kube: Kube, objects: Objects) -> None:

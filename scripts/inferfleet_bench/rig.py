@@ -47,11 +47,11 @@ def state_of(remote: Remote, name: str) -> str | None:
 def await_rest(remote: Remote) -> None:
     """Until no survey holds a watch, so that the next write finds the system as a quiet fleet has it."""
 
-    def held(region: str) -> bool:
-        table, lease = Resources(remote.settings).state_table, key(Partition.CLUSTER.of(region), "lease")
+    def held(cluster: str) -> bool:
+        table, lease = Resources(remote.settings).state_table, key(Partition.CLUSTER.of(cluster), "lease")
         return "holder" in remote.aws("dynamodb").get_item(TableName=table, Key=lease).get("Item", {})
 
-    until(lambda: not any(map(held, remote.regions)), 400, every=0.2)
+    until(lambda: not any(map(held, remote.clusters)), 400, every=0.2)
 
 
 def seconds(action: Callable[[], object]) -> float:

@@ -44,7 +44,7 @@ def add_dashboard(scope: Construct, resources: Resources) -> None:
         "From a decision to its cluster having it": [*ours("p50", Metric.REACTION), *ours("p99", Metric.REACTION)],
         "Rollouts and drift": ours("Sum", Metric.ROLLOUTS_COMPLETED, Metric.ROLLOUTS_FAILED, Metric.DRIFT_FINDINGS),
         "Needs a person": ours("Maximum", Metric.STALE_CLUSTERS, Metric.MISSING_ITEMS, Metric.ORPHANS),
-        "Stream lag": [of_function("IteratorAge", "Maximum", h, settings.home_region) for h in ("intake", "observe")],
+        "Stream lag": [of_function("IteratorAge", "Maximum", h, None) for h in ("intake", "observe")],
         "Function errors": [of_function("Errors", "Sum", *function) for function in functions],
     }
     widgets = [cloudwatch.GraphWidget(title=title, left=metrics, width=8) for title, metrics in graphs.items()]

@@ -89,7 +89,7 @@ class Handler(Construct):
                 "POWERTOOLS_SERVICE_NAME": name,
                 "POWERTOOLS_LOG_LEVEL": "INFO",
                 "AWS_STS_REGIONAL_ENDPOINTS": "regional",
-                **({CLUSTER_VARIABLE: cluster} if cluster and resources.suffix(cluster) else {}),
+                **({CLUSTER_VARIABLE: cluster} if cluster and cluster != resources.settings.region_of(cluster) else {}),
             },
         )
         acknowledge(self.function, "L1", "The layer holds compiled wheels for exactly this Python version.")

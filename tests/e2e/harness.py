@@ -17,7 +17,7 @@ from inferfleet_sandbox.remote import NAMESPACE, PATIENCE_SECONDS, Remote, until
 from tests.sandbox.rig import OFFICIAL_CRDS
 
 US, EU, AP = control.DEFAULT_REGIONS
-ALL = [US, EU, AP]
+ALL, GREEN = [US, EU, AP], f"{US}-green"
 V1, V2, V3 = (f"vllm/vllm-openai:v0.26.{patch}" for patch in range(3))
 
 

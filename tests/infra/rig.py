@@ -66,6 +66,11 @@ VARIANTS: dict[str, Json] = {
                 "certificate_authority": "Y2E=",
                 "gateways": [GATEWAY | {"url": "https://eu.example.com"}],
             },
+            "eu-west-1-twenty-four-ch": {
+                "name": "second",
+                "region": "eu-west-1",
+                "gateways": [GATEWAY | {"url": "https://green.example.com"}],
+            },
             AWAY_ID: {
                 "name": "theirs",
                 "region": "ap-northeast-1",

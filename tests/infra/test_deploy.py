@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from inferfleet.client import InferfleetError, tables
+from inferfleet.flows.control.doctor import check_tables
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
+from inferfleet.model.resources import Resources
 from inferfleet_sandbox import aws
 from inferfleet_sandbox.aws.calls import CallLog, Faults
 from inferfleet_sandbox.aws.environment import without_profiles
@@ -160,3 +163,34 @@ def test_deploy_updates_a_stack_and_names_what_fails(emulator: Emulator, assembl
     change_control(assembly, Added={"Type": "AWS::Nothing::AtAll", "Properties": {}})
     with pytest.raises(SandboxError, match=r"inferfleet-test-control-us-east-1.*AWS::Nothing::AtAll"):
         aws.deploy(assembly, emulator.env)
+
+
+@pytest.mark.usefixtures("assembly")
+def test_doctor_finds_a_stream_that_nobody_reads_and_what_a_restored_table_lacks(emulator: Emulator) -> None:
+    dynamodb, functions, settings = (
+        emulator.client("dynamodb"),
+        emulator.client("lambda"),
+        Settings.model_validate(SETTINGS),
+    )
+
+    def failures(**tables: Json) -> dict[str, str]:
+        resources = Resources(Settings.model_validate(SETTINGS | tables))
+        checks = check_tables(lambda service, _: emulator.client(service), resources)
+        return {one.check: one.message for one in checks if one.outcome != "pass"}
+
+    answer = functions.invoke(FunctionName="inferfleet-test-operate", Payload='{"check_tables": true}')
+    assert [one["outcome"] for one in json.load(answer["Payload"])["checks"]] == ["pass"] * 5
+    (mapping,) = functions.list_event_source_mappings(FunctionName="inferfleet-test-intake")["EventSourceMappings"]
+    functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=False)
+    assert failures() == {"stream": "the trigger of `intake` is disabled"}
+    functions.update_event_source_mapping(UUID=mapping["UUID"], Enabled=True)
+    name = tables.start_restore(dynamodb, settings, "state", None, None)
+    restored = {"name": name, "stream_arn": mapping["EventSourceArn"]}
+    assert failures(state_table=restored).keys() == {"stream", "backups", "expiry"}
+    with pytest.raises(InferfleetError, match="is no endpoints table"):
+        tables.prepare(dynamodb, settings, "endpoints", name)
+    prepared = tables.prepare(dynamodb, settings, "state", name)
+    assert prepared == tables.prepare(dynamodb, settings, "state", name)
+    assert failures(state_table=prepared.model_dump()) == {
+        "stream": f"`observe` does not read the present stream of {name}"
+    }

@@ -17,7 +17,7 @@ LONG = "inferfleet-sixteen-letters1"
 @pytest.fixture
 def stacks(apps: Apps) -> list[Template]:
     found = [template for variant in VARIANTS for template in apps[variant].stacks.values()]
-    assert len(found) == 7
+    assert len(found) == 8
     return found
 
 
@@ -117,11 +117,13 @@ def test_tables_outlive_the_stack(apps: Apps) -> None:
     assert "TimeToLiveSpecification" not in tables["inferfleet-main-endpoints"]["Properties"]
 
 
-def test_only_what_holds_data_outlives_its_stack(stacks: list[Template]) -> None:
+def test_only_data_and_what_users_attach_to_outlives_its_stack(stacks: list[Template]) -> None:
     resources = [resource for stack in stacks for resource in stack.body["Resources"].values()]
     assert {r["Type"] for r in resources if r.get("DeletionPolicy", "").startswith("Retain")} == {
         "AWS::DynamoDB::Table",
         "AWS::S3::Bucket",
+        "AWS::Events::EventBus",
+        "AWS::IAM::ManagedPolicy",
     }
 
 
@@ -142,10 +144,10 @@ def test_every_function_runs_on_arm_and_its_logs_expire(stacks: list[Template]) 
 
 @pytest.mark.parametrize("handler", CONVERGING)
 def test_control_functions_cannot_replace_an_item(apps: Apps, handler: str) -> None:
-    scan = {"Scan"} if handler == "resync" else set()
+    more = {"resync": {"Scan"}, "operate": {"DescribeTable", "DescribeContinuousBackups"}}.get(handler, set())
     assert (
         allowed(apps["sample"].control.statements(handler), ITEMS)
-        == {"GetItem", "BatchGetItem", "UpdateItem", "DeleteItem"} | scan
+        == {"GetItem", "BatchGetItem", "UpdateItem", "DeleteItem"} | more
     )
 
 
@@ -176,13 +178,20 @@ def test_wildcards_are_only_where_aws_offers_nothing_narrower(stacks: list[Templ
         assert not any("*" in action for statement in statements for action in as_list(statement["Action"]))
         in_vpc = any("VpcConfig" in function for function in stack.all("Lambda::Function"))
         others = [each for each in statements if not (in_vpc and is_networking(each))]
+        balancers = {"DescribeListeners", "DescribeRules", "DescribeTargetGroups", "DescribeTargetHealth"}
         catalogue = {
             "DescribeInstanceTypes",
             "DescribeInstanceTypeOfferings",
             "DescribeSpotPriceHistory",
             "GetProducts",
         }
-        assert allowed(others, "*") <= {"SendTaskSuccess", *catalogue}
+        assert allowed(others, "*") <= {
+            "SendTaskSuccess",
+            "SendTaskHeartbeat",
+            "ListEventSourceMappings",
+            *catalogue,
+            *balancers,
+        }
 
 
 def test_writers_get_items_and_operators_may_also_read_state(apps: Apps) -> None:
@@ -269,14 +278,15 @@ def test_streams_alarm_and_all_but_the_announcements_give_up_in_bounded_time(app
         assert mapping["StartingPosition"] == "TRIM_HORIZON"
         assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
         assert mapping["BisectBatchOnFunctionError"]
-        retries, age = mapping["MaximumRetryAttempts"], mapping["MaximumRecordAgeInSeconds"]
-        if control.follow(mapping["FunctionName"]) == control.function("announce"):
-            assert (retries, age) == (-1, -1)
-        else:
-            assert 0 < retries <= 10
-            assert 0 < age <= 3600
+        retries, lossless = (
+            mapping["MaximumRetryAttempts"],
+            control.follow(mapping["FunctionName"]) == control.function("announce"),
+        )
+        assert retries == -1 if lossless else 0 < retries <= 10
+        # A reinstall reads a day of old records, which must raise neither the failure queue's alarm nor that of lag.
+        assert mapping["MaximumRecordAgeInSeconds"] == -1
         assert_watched_queue(control, mapping["DestinationConfig"]["OnFailure"]["Destination"])
-        alarm_on(control, "IteratorAge", mapping["FunctionName"])
+        assert alarm_on(control, "IteratorAge", mapping["FunctionName"])["EvaluationPeriods"] > 2
 
 
 def test_a_queue_has_dead_letters_and_alarms(apps: Apps) -> None:
@@ -382,18 +392,57 @@ def test_weights_are_reached_across_accounts_and_through_their_key(apps: Apps) -
     assert [f":{HOME}:root" in json.dumps(each["Principal"]) for each in granted] == [True, True]
 
 
-def test_the_domain_leads_to_the_nearest_region_whose_router_answers(apps: Apps) -> None:
+def test_the_domain_leads_to_the_nearest_region_and_there_to_a_cluster_whose_router_answers(apps: Apps) -> None:
     control, found = apps["options"].control, {}
     for record in control.all("Route53::RecordSet"):
-        assert (record["Name"], record["HostedZoneName"]) == ("api.example.com.", "example.com.")
-        check = control.follow(record["HealthCheckId"])["HealthCheckConfig"]
-        assert ([check["FullyQualifiedDomainName"]], check["ResourcePath"]) == (
-            record["ResourceRecords"],
-            "/.inferfleet/health",
-        )
-        found[record["Region"]] = (check["Type"], check["FullyQualifiedDomainName"], check["Port"])
-    assert found == {"eu-west-1": ("HTTPS", "eu.example.com", 443), "ap-northeast-1": ("HTTP", "ap.example.com", 8080)}
+        check, (host,) = control.follow(record["HealthCheckId"])["HealthCheckConfig"], record["ResourceRecords"]
+        assert record["HostedZoneName"] == "example.com."
+        if check["Type"] == "CALCULATED":
+            assert (len(check["ChildHealthChecks"]), check["HealthThreshold"]) == (2, 1)
+        else:
+            assert (check["FullyQualifiedDomainName"], check["ResourcePath"]) == (host, "/.inferfleet/health")
+        found[host] = (record["Name"], record.get("Region") or record["Weight"], check["Type"], check.get("Port"))
+    assert found == {
+        "ap.example.com": ("api.example.com.", "ap-northeast-1", "HTTP", 8080),
+        "eu-west-1.api.example.com": ("api.example.com.", "eu-west-1", "CALCULATED", None),
+        "eu.example.com": ("eu-west-1.api.example.com.", 1, "HTTPS", 443),
+        "green.example.com": ("eu-west-1.api.example.com.", 1, "HTTPS", 443),
+    }
     assert apps["sample"].control.all("Route53::RecordSet") == []
+
+
+def test_the_stacks_of_one_region_take_no_name_twice(apps: Apps) -> None:
+    keys = (
+        "FunctionName",
+        "QueueName",
+        "TopicName",
+        "AlarmName",
+        "LogGroupName",
+        "RoleName",
+        "BucketName",
+        "LayerName",
+    )
+    names = [
+        (key, name)
+        for stack_name, stack in apps["options"].stacks.items()
+        if "eu-west-1" in stack_name
+        for resource in stack.body["Resources"].values()
+        for key in keys
+        if isinstance(name := resource.get("Properties", {}).get(key), str)
+    ]
+    assert len(names) == len(set(names))
+    assert [key for key, _ in names].count("FunctionName") == 4
+    assert [key for key, _ in names].count("BucketName") == 1
+
+
+def test_a_destroy_ends_waiting_executions_within_minutes_and_no_resync_sees_that(apps: Apps) -> None:
+    control = apps["sample"].control
+    ((id, machine),) = control.resources("StepFunctions::StateMachine").items()
+    assert json.loads(machine["Properties"]["DefinitionString"])["States"]["Step"]["HeartbeatSeconds"] == 240
+    (resync,) = (
+        one for one in control.resources("Lambda::Function").values() if one["Properties"] == control.function("resync")
+    )
+    assert id in resync["DependsOn"]
 
 
 def test_the_routers_pods_can_only_send_to_their_queue(apps: Apps) -> None:

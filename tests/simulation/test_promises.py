@@ -71,7 +71,7 @@ class Fleet(RuleBasedStateMachine):
         spare_gpus=st.sampled_from([6, 6, 0]),
         load_seconds=st.sampled_from([0, 0, 0, 40]),
         checks=st.sampled_from([None, None, None, [OWN_REQUEST]]),
-        opening=st.sampled_from([*OPENINGS, *["rolling out"] * 4]),
+        opening=st.sampled_from([*OPENINGS, *["rolling out"] * 5, "evacuated", "evacuated"]),
         router=st.booleans(),
         sibling=st.booleans(),
     )

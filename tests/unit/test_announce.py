@@ -80,3 +80,12 @@ def test_endpoints_share_calls_up_to_the_limits(size, calls):
 def test_the_handler_imports_none_of_the_decisions():
     script = "import sys, inferfleet_lambdas.announce; print(*sys.modules)"
     assert "inferfleet.decide" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
+@pytest.mark.parametrize(("installed_at", "sent"), [(0, ["a1"]), (2, [])])
+def test_a_reinstall_does_not_send_the_earlier_installations_events_again(installed_at, sent):
+    bus, records = Bus(), [{"dynamodb": {"SequenceNumber": "1", "NewImage": image("a1")}}]
+    answer = announce(
+        bus, Resources(settings()), DynamoDBStreamEvent({"Records": records}).records, lambda: installed_at
+    )
+    assert (bus.received, answer["batchItemFailures"]) == (sent, [])

@@ -65,9 +65,36 @@ def test_a_message_goes_to_the_queue_in_its_region_and_account():
 def test_rbac_is_asked_for_by_region(tmp_path):
     (file := tmp_path / "settings.json").write_text(SETTINGS.model_dump_json())
     assert "inferfleet:test:survey" in run(f"cluster rbac --region {EU} --settings {file}").stdout
-    assert f"among {US}, {EU}" in run(f"cluster rbac --region sa-east-1 --settings {file}").stderr
+    assert f"among {US}, blue" in run(f"cluster rbac --region sa-east-1 --settings {file}").stderr
 
 
 def test_a_suffix_gives_a_sandboxs_cluster_its_id(tmp_path):
-    plan = draw_up(Folder(tmp_path), [f"{EU}-blue", US], 0, {}, traefik=False)
-    assert (plan.settings.home_region, plan.settings.cluster_in) == (EU, {EU: f"{EU}-blue", US: US})
+    plan = draw_up(Folder(tmp_path), [f"{EU}-blue", US, EU], 0, {}, traefik=False)
+    assert (plan.settings.home_region, plan.settings.clusters_in) == (EU, {EU: [f"{EU}-blue", EU], US: [US]})
+
+
+def test_a_clusters_resources_keep_their_names_while_others_come_and_go():
+    def names(id, *ids):
+        resources = Resources(settings(clusters={one: {"name": one, "region": EU} for one in ids}))
+        return resources.queue(id), resources.function("survey", id), resources.mirror(id)
+
+    green = f"{EU}-green"
+    assert names(EU, EU) == names(EU, green, "blue", EU) == names("blue", "blue", green)
+    assert names(green, EU, green) == names(green, green)
+    assert [ours == theirs for ours, theirs in zip(names(green, green), names(EU, EU), strict=True)] == [
+        False,
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("clusters", "says"),
+    [
+        ({EU: {"name": "a"}, "blue": {"name": "a", "region": EU}}, f"clusters.blue: is the same EKS cluster as {EU}"),
+        ({EU: {"name": "a", "region": US}, "blue": {"name": "b", "region": EU}}, "its id is another cluster's region"),
+    ],
+)
+def test_clusters_that_could_be_confused_are_refused(clusters, says):
+    with pytest.raises(ValueError, match=says):
+        settings(clusters=clusters)

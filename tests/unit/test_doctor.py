@@ -3,7 +3,7 @@
 import pytest
 
 from inferfleet.adapters.kubernetes.kube import ApiError
-from inferfleet.decide.cluster.doctor import access, claims, gateways, pools
+from inferfleet.decide.cluster.doctor import access, claims, gateways, nodes, pools
 from inferfleet.flows.cluster.context import ClusterContext
 from inferfleet.flows.cluster.doctor import run_checks
 from inferfleet.model.api.doctor import CHECKS, completed, silent
@@ -135,8 +135,9 @@ def test_the_rights_that_are_reviewed_follow_the_settings():
 
 def test_a_silent_function_passes_nothing():
     vpc = {"subnet_ids": ["subnet-1"], "security_group_id": "sg-1"}
-    silence = silent(settings(clusters={EU: {"name": "eu", "vpc": vpc}}), EU, "survey", 45)
-    first, *rest = completed(EU, "survey", {"route home": [silence]})
+    private = settings(clusters={EU: {"name": "eu", "vpc": vpc}})
+    silence = silent(private, EU, "survey", 45)
+    first, *rest = completed(private, EU, "survey", {"route home": [silence]})
     assert (first.outcome, "NAT" in first.fix) == ("fail", True)
     assert [check.outcome for check in rest] == ["unknown"] * (len(CHECKS["survey"]) - 1)
 
@@ -178,3 +179,49 @@ def test_a_blocked_pod_proxy_names_the_metrics_port():
     found = checked(Api(proxy=ApiError(503, "read /metrics", "error trying to reach service: i/o timeout")))
     assert (found["pod proxy"].outcome, "port 8002" in found["pod proxy"].fix) == ("fail", True)
     assert checked(Api(proxy=ApiError(404, "read /metrics", "")))["pod proxy"].outcome == "pass"
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "outcome"),
+    [
+        ("NodeClass", {}, "pass"),
+        ("NodeClass", {"ephemeralStorage": {"size": "30Gi"}}, "fail"),
+        ("EC2NodeClass", {}, "fail"),
+        ("EC2NodeClass", {"blockDeviceMappings": [{"ebs": {"volumeSize": size}} for size in ("4Gi", "200Gi")]}, "pass"),
+        ("EC2NodeClass", {"instanceStorePolicy": "RAID0"}, "unknown"),
+    ],
+)
+def test_a_pools_disk_is_judged_before_it_has_a_node(kind, spec, outcome):
+    group, plural = (
+        ("eks.amazonaws.com", "nodeclasses") if kind == "NodeClass" else ("karpenter.k8s.aws", "ec2nodeclasses")
+    )
+    pool = {"spec": {"template": {"spec": {"nodeClassRef": {"group": group, "name": "gpu"}}}}}
+    read = {f"/apis/{group}/v1/{plural}/gpu": {"kind": kind, "spec": spec}}.get
+    assert nodes.disks(read, [], [pool]).outcome == outcome
+
+
+def test_a_gpu_nodes_small_disk_fails_and_another_nodes_does_not_count():
+    def node(name, **capacity):
+        return {"metadata": {"name": name}, "status": {"capacity": {"ephemeral-storage": "20Gi"} | capacity}}
+
+    assert nodes.disks({}.get, [node("cpu")], []).outcome == "unknown"
+    assert (
+        nodes.disks({}.get, [node("gpu", **{"nvidia.com/gpu": "1"})], []).message == "the node gpu has a disk of 20 GiB"
+    )
+
+
+@pytest.mark.parametrize(
+    ("cluster", "ready", "outcome"),
+    [
+        ({}, None, "pass"),
+        ({"nodes": "karpenter"}, None, "fail"),
+        ({"nodes": "managed"}, 1, "fail"),
+        ({"nodes": "managed"}, 2, "pass"),
+        ({"nodes": "managed", "weights_mirror": False}, None, "unused"),
+    ],
+)
+def test_the_pod_identity_agent_is_looked_for_where_pods_need_it(cluster, ready, outcome):
+    agent = ready and {"status": {"numberReady": ready, "desiredNumberScheduled": 2}}
+    read = {"/apis/apps/v1/namespaces/kube-system/daemonsets/eks-pod-identity-agent": agent}.get
+    given = settings(clusters={EU: {"name": "eu"} | cluster}, weights={})
+    assert nodes.pod_identity(read, given, EU).outcome == outcome

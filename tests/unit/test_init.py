@@ -12,7 +12,7 @@ from moto.eks.models import eks_backends
 
 from inferfleet.client import InferfleetError
 from inferfleet.client.account import draft_settings
-from inferfleet_cli.cluster import read_settings
+from inferfleet_cli import settings_file
 from inferfleet_cli.main import cli
 from tests.unit.installation import AP, EU, US
 
@@ -93,9 +93,9 @@ def test_a_private_api_gets_the_subnets_that_have_nat(account):
 def test_several_clusters_in_a_region_need_a_choice(account):
     cluster(US, "a")
     cluster(US, "b")
-    assert draft_settings(regions=[US], choose=lambda _, names: names[-1]).settings["clusters"][US]["name"] == "b"
+    assert draft_settings(regions=[US], choose=lambda _, names: names[-1:]).settings["clusters"][US]["name"] == "b"
     for wrong, says in [
-        ({}, f"{US} has a, b; choose one with --cluster"),
+        ({}, f"{US} has a, b; name each to use with --cluster"),
         ({"clusters": ["c"]}, f"no active cluster c; there are {US}=a"),
         ({"regions": [EU]}, f"no active EKS cluster in {EU}"),
         ({"regions": ["mars"]}, "mars must be an AWS region"),
@@ -103,6 +103,16 @@ def test_several_clusters_in_a_region_need_a_choice(account):
     ]:
         with pytest.raises(InferfleetError, match=says):
             draft_settings(**{"regions": [US]} | wrong)
+
+
+def test_two_clusters_of_a_region_get_ids(account):
+    for name in ("Inference_Green", "inference-blue"):
+        cluster(US, name)
+    clusters = draft_settings(regions=[US], clusters=["inference-blue", "Inference_Green"]).settings["clusters"]
+    assert {id: (one["name"], one.get("region")) for id, one in clusters.items()} == {
+        US: ("inference-blue", None),
+        f"{US}-green": ("Inference_Green", US),
+    }
 
 
 def test_files_are_overwritten_only_on_request(account, tmp_path):
@@ -113,5 +123,5 @@ def test_files_are_overwritten_only_on_request(account, tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("app.py", "mine")]
 
     assert len(json.loads(CliRunner().invoke(cli, [*init, "--force"]).stdout)["files"]) == 2
-    assert read_settings(tmp_path / "cdk.json").clusters[US].gateways[0].key == "edge/models"
+    assert settings_file.read(tmp_path / "cdk.json").clusters[US].gateways[0].key == "edge/models"
     assert shlex.split(json.loads((tmp_path / "cdk.json").read_text())["app"]) == [sys.executable, "app.py"]

@@ -51,3 +51,10 @@ def test_each_region_gets_its_own_context_and_token(files):
 def test_nothing_is_guessed_or_ignored(files, region, names, says):
     with pytest.raises(InferfleetError, match=says):
         context_for(files, region, names).access()
+
+
+def test_of_two_contexts_in_a_region_the_one_of_the_cluster_is_taken(tmp_path):
+    names = ["arn:aws:eks:us-east-1:111122223333:cluster/models", "me@models-green.us-east-1.eksctl.io"]
+    contexts = [{"name": name, "context": {"cluster": name}} for name in names]
+    (file := tmp_path / "config").write_text(json.dumps({"contexts": contexts, "current-context": names[0]}))
+    assert [context_for([file], "us-east-1", (), cluster).name for cluster in ("models", "models-green")] == names

@@ -64,6 +64,8 @@ def item_schema() -> Json:
         part.pop("description", None)
     tolerations = parts["Toleration"]["properties"]
     tolerations["tolerationSeconds"] = tolerations["toleration_seconds"]
+    restart = parts["Spec"]["properties"]["restart"]
+    restart["anyOf"].append(_lenient({"type": "string"}))
     item = _lenient(strict)
     item["properties"][KEY] |= {"type": "string", "pattern": f"^{NAME}$"}
     return {

@@ -114,8 +114,16 @@ class Resources:
         return f"{self.prefix}-rollout"
 
     def suffix(self, cluster: str | None) -> str:
-        """Tells the resources of a region's clusters apart. It follows from the id alone, so others may come and go."""
-        return "" if cluster is None or cluster == self.settings.region_of(cluster) else f"-{cluster}"
+        """Tells the resources of a region's clusters apart. One of them has none.
+
+        That is the one named after the region, or else the first whose id is not the region with a suffix. So ids such
+        as `us-east-1` and `us-east-1-green` keep their resources' names, whichever others come and go.
+        """
+        if cluster is None:
+            return ""
+        region = self.settings.region_of(cluster)
+        free = [id for id in self.settings.clusters_in[region] if not id.startswith(f"{region}-")]
+        return "" if cluster == (region if region in free else next(iter(free), None)) else f"-{cluster}"
 
     def queue(self, cluster: str) -> str:
         return f"{self.prefix}{self.suffix(cluster)}-reconcile.fifo"

@@ -184,7 +184,14 @@ def _apply(stack: _Stack, clients: Clients) -> None:
         stacks = cloudformation.describe_stacks()["Stacks"]
         return next((found["StackStatus"] for found in stacks if found["StackName"] == stack.name), None)
 
-    submit = cloudformation.update_stack if status() else cloudformation.create_stack
+    def create(**request: Any) -> None:
+        """As with `cdk deploy --import-existing-resources`, what an earlier stack left is taken back."""
+        made = cloudformation.create_change_set(
+            ChangeSetName="install", ChangeSetType="CREATE", ImportExistingResources=True, **request
+        )
+        cloudformation.execute_change_set(ChangeSetName=made["Id"])
+
+    submit = cloudformation.update_stack if status() not in (None, "DELETE_COMPLETE") else create
     try:
         submit(StackName=stack.name, TemplateBody=json.dumps(stack.template), Capabilities=["CAPABILITY_NAMED_IAM"])
     except cloudformation.exceptions.ClientError as error:
@@ -192,7 +199,7 @@ def _apply(stack: _Stack, clients: Clients) -> None:
             return
         raise SandboxError(f"could not deploy {stack.name}: {error}") from error
     _wait(f"{stack.name} to deploy", lambda: not str(status()).endswith("IN_PROGRESS"))
-    if status() not in ("CREATE_COMPLETE", "UPDATE_COMPLETE"):
+    if status() not in ("CREATE_COMPLETE", "UPDATE_COMPLETE", "IMPORT_COMPLETE"):
         events = cloudformation.describe_stack_events(StackName=stack.name)["StackEvents"]
         causes = {event.get("ResourceStatusReason", "") for event in events if "FAILED" in event["ResourceStatus"]}
         raise SandboxError(f"could not deploy {stack.name}: {'; '.join(sorted(causes))}")

@@ -254,7 +254,10 @@ def give_tables_their_ttl_and_backups() -> None:
             dynamodb._update_continuous_backups(table | {"PointInTimeRecoverySpecification": recovery})
         return made
 
-    handlers["create"], dynamodb._ttl_settings.all_items = creating, tuple
+    class HiddenFromTheReaper(responses.AccountRegionScopedDict):  # type: ignore[misc]
+        all_items = staticmethod(tuple)
+
+    handlers["create"], dynamodb._ttl_settings = creating, HiddenFromTheReaper()
 
 
 def main() -> None:

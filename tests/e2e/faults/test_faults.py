@@ -83,6 +83,17 @@ def test_dynamodb_throttling_slows_a_rollout_and_loses_nothing(fleet):
     assert endpoint.images(US) == endpoint.images(EU) == [V2]
 
 
+def test_far_regions_cold_functions_and_many_batches_lose_nothing(fleet):
+    endpoints = [fleet.endpoint([EU], gpu_count=0) for _ in range(4)]
+    with fleet.aws_fault(latency=0.15, cold=True, batches=8):
+        for replicas in (3, 1, 2):
+            for endpoint in endpoints:
+                endpoint.write({"replicas": replicas})
+        until(lambda: all(len(endpoint.pods(EU)) == 2 for endpoint in endpoints))
+    for endpoint in endpoints:
+        endpoint.has_ready(2, EU)
+
+
 def test_with_the_stream_lost_writes_still_arrive_and_a_missing_row_keeps_serving(fleet):
     vanishing = fleet.serving()
     with losing_the_stream(fleet):

@@ -1,10 +1,14 @@
-"""Two regions with the router. The second is behind AWS's load balancer controller, with room for one endpoint."""
+"""Two regions with the router.
+
+The first has a further cluster, which is cordoned. The second is behind AWS's load balancer controller, with room for
+one endpoint.
+"""
 
 import openai
 import pytest
 
 from inferfleet_sandbox.remote import until
-from tests.e2e.harness import EU, US, sandbox
+from tests.e2e.harness import EU, GREEN, US, sandbox
 
 BALANCER = {"name": "inference", "namespace": "gateway", "controller": "alb", "target_groups": 2}
 
@@ -12,8 +16,9 @@ BALANCER = {"name": "inference", "namespace": "gateway", "controller": "alb", "t
 @pytest.fixture(scope="package")
 def routed(tmp_path_factory):
     overrides = {"router": True, "clusters": {EU: {"gateways": [BALANCER]}}}
-    with sandbox(tmp_path_factory.mktemp("router"), [US, EU], 16, overrides=overrides) as fleet:
+    with sandbox(tmp_path_factory.mktemp("router"), [US, EU, GREEN], 16, overrides=overrides) as fleet:
         fleet.key = fleet.cli("keys", "create", "tests").stdout.strip()
+        fleet.cli("cluster", "cordon", GREEN)
         yield fleet
 
 

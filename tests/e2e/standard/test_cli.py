@@ -67,3 +67,14 @@ def test_the_printed_rbac_is_what_the_cluster_has_and_reads_no_secret(fleet):
     assert not any(
         may(handler, verb, ("", "secrets")) for handler in ("reconcile", "survey") for verb in ("get", "list")
     )
+
+
+def test_restart_replaces_the_pods_of_one_region(fleet):
+    endpoint = fleet.endpoint([US, EU]).write(
+        rollout={"steps": [{"weight": 100, "hold_seconds": 0}], "bake_seconds": 0}
+    )
+    endpoint.reaches("HEALTHY")
+    here, there = endpoint.pod_ids([US]), endpoint.pod_ids([EU])
+    assert "is not in ap-northeast-1" in fleet.cli("restart", endpoint.name, "--in", "ap-northeast-1", code=1).stderr
+    assert fleet.cli_json("restart", endpoint.name, "--in", EU, "--wait")["status"]["state"] == "HEALTHY"
+    assert (endpoint.pod_ids([US]), len(endpoint.pod_ids([EU]) - there)) == (here, 1)

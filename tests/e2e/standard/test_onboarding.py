@@ -63,6 +63,7 @@ def test_doctor_passes_a_sound_cluster_and_gives_the_fix_for_each_fault(fleet):
     sound = doctor("--regions", US, code=0)
     assert {key: one["outcome"] for key, one in sound.items()} == {
         (US, "reconcile", "idle timeout"): "unknown",
+        (US, "reconcile", "pod identity"): "unused",
         (US, "survey", "router"): "unused",
     }
 

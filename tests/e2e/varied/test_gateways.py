@@ -1,5 +1,6 @@
 from inferfleet.model import kinds
 from inferfleet.model.names import REVISION
+from inferfleet_sandbox import control
 from inferfleet_sandbox.load import failures, repeating
 from inferfleet_sandbox.remote import until
 from tests.e2e.harness import ALL, AP, EU, US, V1, V2
@@ -35,6 +36,19 @@ def test_behind_aws_load_balancers_pods_wait_for_their_binding(fleet):
         since_service = order[order.index("targetgroupconfigurations") :]
         assert since_service.index("httproutes") < since_service.index("deployments")
         assert bindings[name]["metadata"]["creationTimestamp"] <= deployment["metadata"]["creationTimestamp"]
+
+
+def test_old_pods_stay_until_the_load_balancer_itself_has_changed(fleet):
+    endpoint = fleet.serving([EU])
+    half = {"steps": [{"weight": 50, "hold_seconds": 0, "approve": True}], "bake_seconds": 0}
+    endpoint.write({"image": V2}, rollout=half).reaches_phase("awaiting_approval")
+    with endpoint.load([EU], per_second=20) as counts, fleet.fault(EU, "balancer-refuses"):
+        fleet.cli("rollout", "approve", endpoint.name)
+        until(lambda: "the load balancer still sends 50% to" in endpoint.stored()["status"]["message"])
+        assert (endpoint.weights(EU), endpoint.images(EU)) == ([0, 100], [V1, V2])
+        control.fault(fleet.directory, EU, "balancer-lags")
+        until(lambda: endpoint.images(EU) == [V2])
+    assert failures(counts) == {}
 
 
 def test_full_load_balancers_refuse_an_endpoint_until_there_is_room(fleet):

@@ -104,7 +104,10 @@ def condition_in(snapshot: Snapshot, record: Endpoint, cluster: str) -> RegionCo
             if blind or cause
             else RegionCondition(Situation.RUNNING)
         )
-    if (observed.apply_failure and observed.apply_failure.action is Action.ROLL_BACK) or (problem and problem.final):
+    refused = observed.apply_failure and observed.apply_failure.action is Action.ROLL_BACK
+    if refused or (problem and problem.final):
+        # A cluster that has just gone dark is not why its pods failed.
+        cause = problem.failure if problem and not refused else cause
         # While a new revision is on its way, the old one's problem is no verdict on the write.
         rollout = record.releases.active
         unasked = change in ("auto_up", "auto_down") or (rollout and revision != rollout.revision)
