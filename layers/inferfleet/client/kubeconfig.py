@@ -106,8 +106,8 @@ def _contexts(file: Path) -> list[Context]:
         raise InferfleetError(f"{file} is not a kubeconfig") from error
 
 
-def context_for(files: Sequence[Path], region: str, names: Sequence[str] = (), cluster: str = "") -> Context:
-    """The context of the EKS cluster of that name and region, among those in `names` if there are any."""
+def context_for(files: Sequence[Path], region: str, names: Sequence[str] = (), *cluster: str) -> Context:
+    """The context of a cluster, given by its region and its names. It is among `names`, if there are any."""
     known = [context for file in files for context in _contexts(file)]
     listed = ", ".join(context.name for context in known)
     if missing := set(names) - {context.name for context in known}:
@@ -116,7 +116,8 @@ def context_for(files: Sequence[Path], region: str, names: Sequence[str] = (), c
     there = [context for context in named if context.is_in(region)]
     if not there and len(names) == 1 and not re.search(r"\.eks\.amazonaws\.com", str(named[0].cluster.get("server"))):
         return named[0]
-    there = [context for context in there if context.is_of(cluster)] or there
+    for name in cluster:
+        there = [context for context in there if context.is_of(name)] or there
     if len(there) > 1:
         there = [context for context in there if context.current] or there
     if len(there) != 1:

@@ -197,7 +197,7 @@ def logs(
     settings = clusters(client, chosen) if client.installation or not kubeconfigs else {}
     if kubeconfigs:
         names = {id: one.name for id, one in settings.items()}
-        found = {id: context_for(kubeconfigs, deployed[id].region, contexts, names.get(id, id)) for id in chosen}
+        found = {id: context_for(kubeconfigs, deployed[id].region, contexts, names.get(id, id), id) for id in chosen}
         if len({(one.file, one.name) for one in found.values()}) < len(chosen):
             raise InferfleetError(f"one context reaches one cluster; choose with --regions among {', '.join(chosen)}")
         kubes = {id: Kube(context) for id, context in found.items()}

@@ -189,6 +189,8 @@ def _apply(stack: _Stack, clients: Clients) -> None:
         made = cloudformation.create_change_set(
             ChangeSetName="install", ChangeSetType="CREATE", ImportExistingResources=True, **request
         )
+        if (described := cloudformation.describe_change_set(ChangeSetName=made["Id"]))["Status"] == "FAILED":
+            raise SandboxError(f"could not deploy {stack.name}: {described['StatusReason']}")
         cloudformation.execute_change_set(ChangeSetName=made["Id"])
 
     submit = cloudformation.update_stack if status() not in (None, "DELETE_COMPLETE") else create
