@@ -4,7 +4,7 @@ from functools import cache
 
 import boto3
 
-from inferfleet.adapters.aws.clients import client
+from inferfleet.adapters.aws.clients import client, lazy_client
 from inferfleet.adapters.aws.executions import Executions
 from inferfleet.adapters.aws.queues import Queues
 from inferfleet.adapters.store.control_state import ControlState
@@ -24,6 +24,6 @@ def control() -> Control:
         items=Items(dynamodb, names.endpoints_table),
         state=ControlState(Records(dynamodb, names.state_table)),
         queues=Queues(session, names),
-        executions=Executions(client(session, "stepfunctions", home), names),
+        executions=Executions(lazy_client(session, "stepfunctions", home), names),
         start_pin=lambda call: start_pin(call.model_dump()),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import boto3
 
-from inferfleet.adapters.aws.clients import HASTY, client
+from inferfleet.adapters.aws.clients import HASTY, lazy_client
 from inferfleet.model.api.settings import Settings
 from inferfleet.model.base import Json
 from inferfleet.model.resources import SETTINGS_FILE, Resources
@@ -25,5 +25,5 @@ def resources() -> Resources:
 
 def starter(session: boto3.Session, region: str, name: str) -> Callable[[Json], None]:
     """Gives a function that invokes another one and does not wait for it."""
-    functions = client(session, "lambda", region, HASTY)
+    functions = lazy_client(session, "lambda", region, HASTY)
     return lambda event: functions.invoke(FunctionName=name, InvocationType="Event", Payload=json.dumps(event))

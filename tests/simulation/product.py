@@ -121,6 +121,7 @@ def simulated():
         # The clock stands still within a task, so nothing can be waited for there.
         patches.enter_context(mock.patch.object(keys, "PATIENCE_SECONDS", 0))
         patches.enter_context(mock.patch.object(Background, "latest", _latest_at_once))
+        patches.enter_context(mock.patch.object(Background, "hold", _nothing))
         yield
 
 

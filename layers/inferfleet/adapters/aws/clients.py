@@ -17,23 +17,33 @@ PATIENT = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard"
 # This is for calls to other regions, whose loss a sweep repairs. The second try covers a stale connection.
 HASTY = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standard", "total_max_attempts": 2})
 _SHARED = Config(max_pool_connections=32, tcp_keepalive=True, parameter_validation=False)
+# A session is not safe to share between threads, so clients are made one at a time.
+_SESSIONS = threading.RLock()
 
 
 def client(session: boto3.Session, service: str, region: str | None, config: Config = PATIENT) -> Any:
     """A DynamoDB client takes and gives binary values as base64 text."""
-    made = session.client(service, region_name=region, config=_SHARED.merge(config))
+    with _SESSIONS:
+        made = session.client(service, region_name=region, config=_SHARED.merge(config))
     return use_wire_json(made) if service == "dynamodb" else made
 
 
 def clients_of(session: boto3.Session) -> Callable[[str, str], Any]:
-    """Makes each client once, and one at a time, since a session is not safe to share between threads."""
-    lock, make = threading.Lock(), functools.cache(functools.partial(client, session))
+    """Makes each client once."""
+    return functools.cache(functools.partial(client, session))
 
-    def get(service: str, region: str) -> Any:
-        with lock:
-            return make(service, region)
 
-    return get
+class _Lazy:
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = functools.cache(make)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._make(), name)
+
+
+def lazy_client(session: boto3.Session, service: str, region: str | None, config: Config = PATIENT) -> Any:
+    """It is made when first used. Making one takes tens of milliseconds, and a cold start needs only a few."""
+    return _Lazy(functools.partial(client, session, service, region, config))
 
 
 def paginated(service: Any, operation: str, key: str, **request: Any) -> Iterator[Any]:

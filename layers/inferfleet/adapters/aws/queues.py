@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 
-from inferfleet.adapters.aws.clients import HASTY, client
+from inferfleet.adapters.aws.clients import HASTY, lazy_client
 from inferfleet.adapters.log import log_error, logger
 from inferfleet.model.resources import Resources
 
@@ -18,8 +18,12 @@ BATCH = 10
 
 class Queue:
     def __init__(self, session: boto3.Session, resources: Resources, cluster: str) -> None:
-        self._sqs, self._cluster = client(session, "sqs", resources.settings.region_of(cluster), HASTY), cluster
-        self._url = f"{self._sqs.meta.endpoint_url}/{resources.settings.account_of(cluster)}/{resources.queue(cluster)}"
+        self._sqs, self._cluster = lazy_client(session, "sqs", resources.settings.region_of(cluster), HASTY), cluster
+        self._path = f"{resources.settings.account_of(cluster)}/{resources.queue(cluster)}"
+
+    @property
+    def _url(self) -> str:
+        return f"{self._sqs.meta.endpoint_url}/{self._path}"
 
     def send(self, names: Sequence[str]) -> None:
         for start in range(0, len(names), BATCH):

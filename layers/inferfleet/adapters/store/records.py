@@ -5,6 +5,8 @@ import random
 import time
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -14,7 +16,7 @@ from inferfleet.model.base import Json, problems
 from inferfleet.model.state.base import FORMAT
 from inferfleet.model.state.migrations import FROM_FORMAT_1
 
-BATCH_GET_LIMIT = 100
+BATCH_GET_LIMIT, PARALLEL_BATCHES = 100, 10
 # LZMA is used because a revision repeats its env in each cluster's rendering, further apart than zlib looks.
 _LARGEST_DICTIONARY, _SMALLEST_DICTIONARY = 1 << 18, 1 << 12
 
@@ -69,14 +71,21 @@ def unpack_any(model: type[M], row: Json | None) -> M | None:
 
 
 def batch_get(dynamodb: Any, table: str, keys: list[Json]) -> Iterator[Json]:
-    """A consistent read of any number of rows."""
-    while keys:
-        batch, keys = keys[:BATCH_GET_LIMIT], keys[BATCH_GET_LIMIT:]
+    """A consistent read of any number of rows. Its batches go at once, since the table may be in another region."""
+
+    def read(batch: list[Json]) -> list[Json]:
         answer = dynamodb.batch_get_item(RequestItems={table: {"Keys": batch, "ConsistentRead": True}})
-        yield from answer["Responses"].get(table, [])
+        rows: list[Json] = answer["Responses"].get(table, [])
         if unprocessed := answer.get("UnprocessedKeys", {}).get(table):
-            keys += unprocessed["Keys"]
             time.sleep(random.uniform(0.05, 0.2))
+            return rows + read(unprocessed["Keys"])
+        return rows
+
+    batches = [keys[start : start + BATCH_GET_LIMIT] for start in range(0, len(keys), BATCH_GET_LIMIT)]
+    if len(batches) <= 1:
+        return chain.from_iterable(map(read, batches))
+    with ThreadPoolExecutor(PARALLEL_BATCHES) as pool:
+        return chain.from_iterable(list(pool.map(read, batches)))
 
 
 class Records:

@@ -1,5 +1,6 @@
 """Work that a survey runs beside itself, per endpoint, so that a slow scrape holds up no observation."""
 
+import threading
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,8 @@ class Background(Generic[M]):
     def __init__(self, state: ClusterState, kind: Partition, model: type[M], on_result: Callable[[str], None]) -> None:
         self._state, self._kind, self._model, self._on_result = state, kind, model, on_result
         self._pool = ThreadPoolExecutor(8)
+        self._free = threading.Event()
+        self._free.set()
         self._results: dict[str, M | None] = {}
         self._running: dict[str, Future[None]] = {}
         self._begun: dict[str, tuple[float, object]] = {}
@@ -28,6 +31,10 @@ class Background(Generic[M]):
     def busy(self) -> bool:
         """This is true until each finished job has been collected."""
         return bool(self._running)
+
+    def hold(self, *, held: bool) -> None:
+        """While it is held, jobs wait to begin."""
+        (self._free.clear if held else self._free.set)()
 
     def collect(self, name: str) -> None:
         if name in self._running and self._running[name].done():
@@ -51,6 +58,7 @@ class Background(Generic[M]):
         return result
 
     def _run(self, name: str, job: Callable[[M | None], M]) -> None:
+        self._free.wait()
         try:
             if (result := job(self._results[name])) != self._results[name]:
                 self._state.write(self._kind, name, result)

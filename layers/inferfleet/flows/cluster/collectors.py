@@ -1,7 +1,8 @@
 """What a survey learns beyond our own objects: checks, verdicts, load, mount errors, draining nodes and prices."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from inferfleet.decide.cluster.analysis import Arm, Evidence
 from inferfleet.decide.cluster.autoscaler.floor import floor_of
@@ -70,8 +71,24 @@ class Collectors:
         for one in self._all:
             one.close()
 
-    def begin_look(self, names: Collection[str]) -> None:
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """A sweep starts a job for every autoscaled endpoint, and those would take its processor from it."""
+        self._scalers.hold(held=True)
+        try:
+            yield
+        finally:
+            self._scalers.hold(held=False)
+
+    def recall(self, observations: Mapping[str, Observation]) -> None:
+        """Reads ahead what the endpoints that were autoscaled will need."""
+        self._scalers.load([name for name, one in observations.items() if one.scaled])
+
+    def begin_look(self, names: Collection[str], works: Mapping[str, Work]) -> None:
         self._looking_at, self._routers = names, None
+        present = [(name, works[name]) for name in names if name in works]
+        self._analyses.load([name for name, work in present if work.analysis_run])
+        self._scalers.load([name for name, work in present if work.autoscale])
 
     @property
     def routers(self) -> RouterReport:
@@ -79,12 +96,9 @@ class Collectors:
         self._routers = self._routers or router_report(self._context, self._looking_at)
         return self._routers
 
-    def prepare_sweep(self, works: Mapping[str, Work]) -> None:
-        self._analyses.load([name for name, work in works.items() if work.analysis_run])
-        self._scalers.load([name for name, work in works.items() if work.autoscale])
+    def prepare_sweep(self, works: Mapping[str, Work], stored: InventoryRecord | None) -> None:
         if works:
             self._list_draining_nodes()
-        stored = self._stored_inventory()
         self._nodes = stored.nodes if stored else {}
         if stored is None or time.time() - stored.at >= self._timings.inventory_seconds * 0.9:
             self._inventory.latest(INVENTORY, stored and stored.at, 0, lambda _: count_gpus(self._context))
@@ -94,12 +108,12 @@ class Collectors:
         self._draining = {node["metadata"]["name"] for node in nodes if is_draining(node)}
         self._draining_at = time.time()
 
-    def _stored_inventory(self) -> InventoryRecord | None:
+    def stored_inventory(self) -> InventoryRecord | None:
         return self._context.state.recall(Partition.CLUSTER, InventoryRecord, [INVENTORY]).get(INVENTORY)
 
     def of(self, work: Work, live: Live, previous: Observation | None, now: float, *, sweeping: bool) -> Collected:
         if self._nodes is None:
-            self._nodes = stored.nodes if (stored := self._stored_inventory()) else {}
+            self._nodes = stored.nodes if (stored := self.stored_inventory()) else {}
         if previous and previous.eviction and now - self._draining_at >= LIST_SECONDS:
             self._list_draining_nodes()
         eager = sweeping or previous is None or is_moving(work, previous, now)

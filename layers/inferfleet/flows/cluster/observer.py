@@ -1,7 +1,7 @@
 """Compares a cluster with its assignments, stores what changed, and enqueues what lags."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -59,14 +59,27 @@ class Observer:
 
     def sweep(self, *, heartbeat_first: bool) -> None:
         """With `heartbeat_first`, a control plane that has lost its state learns the taken paths before it adopts."""
+        with self._collectors.held():
+            self._sweep(heartbeat_first=heartbeat_first)
+
+    def _recall(self) -> dict[str, Observation]:
+        stored = self._context.state.recall(Partition.OBSERVATION, Observation, None)
+        self._collectors.recall(stored)
+        return stored
+
+    def _sweep(self, *, heartbeat_first: bool) -> None:
         state, started = self._context.state, time.time()
-        self._informer.load_all()
-        self._works, self._unreadable = state.read_each(Partition.ASSIGNMENT, Work, None)
-        self._desired, self._generations = {}, {}
-        stored = state.recall(Partition.OBSERVATION, Observation, None)
+        # The table may be in another region, so what only we write is read while the cluster is listed.
+        with ThreadPoolExecutor(3) as pool:
+            observations = pool.submit(self._recall)
+            failures = pool.submit(state.recall, Partition.APPLY_FAILURE, ApplyFailure, None)
+            inventory = pool.submit(self._collectors.stored_inventory)
+            self._informer.load_all()
+            self._works, self._unreadable = state.read_each(Partition.ASSIGNMENT, Work, None)
+        self._desired, self._generations, stored = {}, {}, observations.result()
         self._latest = {name: one for name, one in self._latest.items() if stored.get(name) == self._stored.get(name)}
         self._stored, self._latest = stored, stored | self._latest
-        self._collectors.prepare_sweep(self._works)
+        self._collectors.prepare_sweep(self._works, inventory.result())
         names = self._works.keys() | self._latest.keys()
         lagging = self._observe(names, sweeping=True)
         unassigned = self._informer.names - self._works.keys() - self._unreadable.keys()
@@ -76,7 +89,7 @@ class Observer:
         if heartbeat_first:
             state.beat(heartbeat)
         self._publish(names, lagging, everything=True)
-        self._report_unreadable()
+        self._report_unreadable(failures.result())
         if not heartbeat_first:
             state.beat(heartbeat)
         if router.lags:
@@ -119,7 +132,7 @@ class Observer:
     def _observe(self, names: Collection[str], *, sweeping: bool) -> list[str]:
         """Returns the endpoints that are due another `reconcile`."""
         now, settings, lagging = time.time(), self._context.settings, []
-        self._collectors.begin_look(names)
+        self._collectors.begin_look(names, self._works)
         for name in names:
             self.moving.discard(name)
             self._collectors.collect(name)
@@ -192,8 +205,7 @@ class Observer:
             # `reconcile` repairs what the stored observation says, so it is called only after the writes.
             self._context.queue.send(lagging)
 
-    def _report_unreadable(self) -> None:
-        stored = self._context.state.recall(Partition.APPLY_FAILURE, ApplyFailure, None)
+    def _report_unreadable(self, stored: Mapping[str, ApplyFailure]) -> None:
         cleared: dict[str, ApplyFailure | None] = {name: None for name, one in stored.items() if one.generation is None}
         failures = {name: outdated(self._context, error) for name, error in self._unreadable.items()}
         store_failures(self._context, cleared | failures, stored)
