@@ -47,3 +47,17 @@ def test_a_load_balancer_that_cannot_be_read_rolls_nothing_back():
     command(endpoint, "approve")
     world.run(7200)
     assert endpoint.phase == "progressing"
+
+
+def test_a_failed_revision_loses_its_weight_while_the_load_balancer_is_stuck():
+    world, endpoint, balancer = half_way()
+    balancer.stall()
+    endpoint.command("approve")
+    world.run_until(lambda: endpoint.phase == "rolling_back")
+    world.run(300)
+    (route,) = endpoint.objects(EU, "HTTPRoute")
+    assert [backend["weight"] for backend in route["spec"]["rules"][0]["backendRefs"]] == [100, 0]
+    assert (endpoint.share(EU, OLD), endpoint.share(EU, NEW)) == (50, 50)
+    world.clusters[EU].heal()
+    world.settle()
+    assert (endpoint.phase, endpoint.ready(EU)) == ("rolled_back", [OLD, OLD])

@@ -1,6 +1,6 @@
 """ministack, corrected where it differs from AWS in a way that inferfleet would notice.
 
-Only this module and the two that it installs touch ministack's internals, and each correction has a test.
+Only this module and the two that it installs touch ministack's internals. Tests depend on each correction.
 """
 
 import json
@@ -17,7 +17,7 @@ from typing import Any
 from ministack import app
 from ministack.core import concurrency, iam_actions, lambda_runtime, responses
 from ministack.services import dynamodb, eventbridge, lambda_svc, s3, stepfunctions
-from ministack.services.cloudformation import provisioners
+from ministack.services.cloudformation import changesets, provisioners
 
 from inferfleet.model.base import Json
 from inferfleet_sandbox.aws.calls import CallLog
@@ -58,6 +58,8 @@ def run_functions_like_lambda(logs: Path, calls: CallLog) -> None:
         return workers.invoke(function, event, request_id, cold=calls.faults().cold)
 
     lambda_svc._execute_function_warm = execute
+    # Logs go to files. ministack would also make a deleted log group again, which the functions' roles do not allow.
+    lambda_svc._emit_lambda_logs = lambda_svc._emit_lambda_metrics = lambda *_, **__: None
 
 
 def poll_each_source_apart(calls: CallLog) -> None:
@@ -260,6 +262,17 @@ def give_tables_their_ttl_and_backups() -> None:
     handlers["create"], dynamodb._ttl_settings = creating, HiddenFromTheReaper()
 
 
+def import_what_a_stack_left() -> None:
+    """ministack cannot import a bus, and finds the name of a bucket that it is importing taken."""
+    provisioners.s3_bucket_name_conflict = lambda _name: None
+    kind = "AWS::Events::EventBus"
+    changesets._IMPORT_LOOKUPS[kind] = (("Name",), lambda name: None if name in eventbridge._event_buses else "no bus")
+    provisioners._RESOURCE_HANDLERS[kind]["import"] = lambda identifier: (
+        identifier["Name"],
+        identifier | {"Arn": eventbridge._event_buses[identifier["Name"]]["Arn"]},
+    )
+
+
 def main() -> None:
     directory = Path(sys.argv.pop())
     calls = CallLog(directory)
@@ -274,6 +287,7 @@ def main() -> None:
     fire_schedules_on_time()
     read_ranges_of_versions()
     give_tables_their_ttl_and_backups()
+    import_what_a_stack_left()
     app.main()
 
 

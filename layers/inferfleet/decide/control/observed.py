@@ -100,6 +100,11 @@ class ObservedState(NamedTuple):
         return self.current and self.observation is not None and self.observation.routed
 
     @property
+    def in_force(self) -> bool:
+        """It is routed, and any load balancer has been seen to follow."""
+        return self.routed and self.observation is not None and self.observation.route_problem is None
+
+    @property
     def ready(self) -> int:
         """The ready replicas of all revisions."""
         return sum(status.ready for status in self.observation.revisions.values()) if self.observation else 0

@@ -111,13 +111,14 @@ def observe(
     pods, revisions = live.pods_by_revision(), _revisions(work, live, collected.mounts, previous, clock)
     route_problem = None
     expected = [ref for ref in desired if ref in live.objects or ref not in behind]
-    refusal = traffic.failure(expected, live.objects, collected.routers)
-    if refusal := refusal or unconfirmed(assignment, revisions, collected.balancer):
+    unrouted = traffic.failure(expected, live.objects, collected.routers)
+    if refusal := unrouted or unconfirmed(assignment, revisions, collected.balancer):
         startup = max(rendering.startup_seconds for rendering in work.renderings.values())
         route_problem = clock.problem(Cause(refusal.code, refusal.message), previous.route_problem, startup)
-    routed = applied and not absent and route_problem is None
+    # A load balancer that is stuck holds up drains and steps. Weights may still move, as they must for a rollback.
+    routed = applied and not absent and unrouted is None
     routed_at, drained = None, False
-    if routed and any(assigned.draining for assigned in assignment.revisions):
+    if routed and not route_problem and any(assigned.draining for assigned in assignment.revisions):
         routed_at = (previous.shift == assignment.shift and previous.shift_routed_at) or now
         drained = now - routed_at >= traffic.drain_seconds(timings)
     warming, fetched = _prefetch(work, live)

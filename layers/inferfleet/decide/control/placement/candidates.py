@@ -87,7 +87,7 @@ def serves(snapshot: Snapshot, record: Endpoint, cluster: str, replicas: int) ->
     deployment = record.deployments.get(cluster)
     observed = snapshot.observed(cluster, deployment)
     taking = [one for one in deployment.assignment.kept if one.weight and not one.withheld] if deployment else []
-    return bool(taking) and observed.routed and sum(observed.of(one.revision).ready for one in taking) >= replicas
+    return bool(taking) and observed.in_force and sum(observed.of(one.revision).ready for one in taking) >= replicas
 
 
 def unschedulable_since(snapshot: Snapshot, record: Endpoint, cluster: str) -> float | None:

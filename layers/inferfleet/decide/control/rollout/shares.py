@@ -59,7 +59,7 @@ def shares(target: Target, deployment: ClusterDeployment, observed: ObservedStat
 def has_arrived(target: Target, deployment: ClusterDeployment, observed: ObservedState) -> bool:
     """The newest revision has all the ready pods and the weight of its share, and the others no more than theirs."""
     wanted, assigned = shares(target, deployment, observed), deployment.assignment.revision(target.newest)
-    if assigned is None or target.newest not in wanted or not observed.routed:
+    if assigned is None or target.newest not in wanted or not observed.in_force:
         return False
     share = wanted[target.newest]
     if target.unchecked and share.replicas:
