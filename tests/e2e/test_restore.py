@@ -52,9 +52,9 @@ def test_a_destroy_and_a_reinstall_keep_pods_policies_rules_and_a_waiting_rollou
             stacks.delete_stack(StackName=name)
         until(lambda: all(one["StackStatus"] == "DELETE_COMPLETE" for one in stacks.describe_stacks()["Stacks"]))
         assert fleet.aws("lambda").list_functions()["Functions"] == []
+        assert [iam.get_policy(PolicyArn=policy)["Policy"]["AttachmentCount"] for policy in policies] == [1, 1, 1]
         fleet.redeploy(fleet.settings)
         assert endpoint.pod_ids() == pods
-        assert all(iam.get_policy(PolicyArn=policy)["Policy"]["AttachmentCount"] == 1 for policy in policies)
         fleet.cli("rollout", "approve", endpoint.name, "--wait")
         until(lambda: sent(endpoint, "Rollout Command"))
     assert (endpoint.images(), failed_checks(fleet, 0)) == ([V2], [])

@@ -2,7 +2,20 @@
 
 import pytest
 
-from tests.simulation.stories import AUTO, NEW, OLD, change, command, item, placed_item, sample, start, waiting_at
+from tests.simulation.stories import (
+    AT_ONCE,
+    AUTO,
+    CRASH,
+    NEW,
+    OLD,
+    change,
+    command,
+    item,
+    placed_item,
+    sample,
+    start,
+    waiting_at,
+)
 from tests.simulation.world import AP, EU, GREEN, US, World
 
 FAST = AUTO | {"look_back_seconds": 0, "upscale_delay_seconds": 0, "downscale_delay_seconds": 60, "max_replicas": 3}
@@ -221,3 +234,16 @@ def test_a_confined_endpoint_is_forwarded_only_within_its_region():
     start(world, item([US], routing={"forward": False}))
     listed = {id: cluster.routers.entries("listing")[0]["clusters"] for id, cluster in world.clusters.items()}
     assert listed == {US: [US], GREEN: [US], EU: [], AP: []}
+
+
+@pytest.mark.parametrize("moved_on", [False, True])
+def test_after_a_restore_an_emptied_region_comes_back_with_the_revision_of_today(moved_on):
+    world = fleet(sibling=False)
+    endpoint, backup = start(world, item([US, EU], AT_ONCE)), world.state.backup()
+    order(world, US, "evacuate")
+    change(endpoint, image=NEW)
+    if moved_on:
+        change(endpoint, image=CRASH)
+    world.restore_table(backup)
+    world.settle()
+    assert (endpoint.ready_by_region(), endpoint.loads(US)) == ({US: [NEW], EU: [NEW]}, [OLD, NEW])

@@ -180,6 +180,8 @@ class Releases(Stored):
     """The last revision that was proven in every cluster, which is what a new cluster starts with."""
     baselines: dict[str, Baseline] = Field(default_factory=dict)
     """By cluster. One has none until a revision has served somewhere."""
+    later_stable: str | None = None
+    """After a restore: the stable revision that the item's status named. A cluster that runs nothing waits for it."""
     unchecked: str | None = None
     """The endpoint's first revision, until a cluster has reported on its answers."""
     rollout: Rollout | None = None

@@ -46,11 +46,13 @@ def from_clusters(snapshot: Snapshot, record: Endpoint) -> Releases:
             baselines = dict.fromkeys(record.allocations.clusters, _on(served))
     releases = with_stable(snapshot, record, releases.but(baselines=baselines))
     rollout = releases.active
+    stable = releases.later_stable if releases.later_stable and record.target != releases.stable else releases.stable
     # During a rollback, a new cluster does not start with the revision that is being left.
-    start = rollout.revision if rollout and rollout.reverts and rollout.skip_steps else releases.stable
+    start = rollout.revision if rollout and rollout.reverts and rollout.skip_steps else stable
     new = [cluster for cluster in record.allocations.clusters if cluster not in baselines]
-    if start and new and record.accepted.revisions[start].renderable:
-        return releases.but(baselines=baselines | {id: _inherited(snapshot, record, id) or _on(start) for id in new})
+    if start and new and start in record.accepted.revisions and record.accepted.revisions[start].renderable:
+        baselines = baselines | {id: _inherited(snapshot, record, id) or _on(start) for id in new}
+        return releases.but(baselines=baselines)
     return releases
 
 
@@ -87,7 +89,7 @@ def with_stable(snapshot: Snapshot, record: Endpoint, releases: Releases) -> Rel
         releases = history.conclude(releases.but(history=releases.history + pending), stable, "completed", "adopted")
     elif releases.outcome(stable) != "completed":
         releases = history.conclude(releases, stable, "completed")
-    return releases.but(stable=stable)
+    return releases.but(stable=stable, later_stable=None)
 
 
 def finished(releases: Releases, clusters: list[str], revision: str, *, final: bool) -> Releases:

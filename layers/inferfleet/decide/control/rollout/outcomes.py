@@ -20,7 +20,7 @@ def complete(releases: Releases, rollout: Rollout) -> Releases:
     )
     # A skipped cluster still has the old revision, which must not keep that the endpoint's stable one.
     stable = rollout.revision if rollout.skipped else releases.stable
-    return releases.but(stable=stable, rollout=transition(rollout, Ended(RolloutState.COMPLETED)))
+    return releases.but(stable=stable, later_stable=None, rollout=transition(rollout, Ended(RolloutState.COMPLETED)))
 
 
 def fail(releases: Releases, rollout: Rollout, cause: Failure) -> Releases:

@@ -22,8 +22,21 @@ def _newer_status(snapshot: Snapshot) -> Status | None:
     return None
 
 
+def _without_stale_baselines(snapshot: Snapshot, record: Endpoint, status: Status) -> Releases:
+    """A region that runs nothing now must not start with the revision that was stable at the time of the backup."""
+    releases, allocated = record.releases, record.allocations.clusters
+    running = {
+        id: baseline
+        for id, baseline in releases.baselines.items()
+        if id in allocated and dig(snapshot.item, "region_status", allocated[id].region, "revision")
+    }
+    stale = releases.stable not in (None, status.revision)
+    return releases.but(baselines=running, later_stable=status.revision) if stale else releases
+
+
 def recalled(snapshot: Snapshot, record: Endpoint) -> Releases:
     releases, command, status = record.releases, record.accepted.command, _newer_status(snapshot)
+    releases = _without_stale_baselines(snapshot, record, status) if status else releases
     if status is None or status.rollout is None:
         return releases
     releases = releases.but(answer=status.command)
