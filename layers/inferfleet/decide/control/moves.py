@@ -33,7 +33,8 @@ def _destinations(record: Endpoint, cluster: str) -> dict[str, int] | None:
     allocations, intent = record.allocations, record.accepted.intent
     region, homes, placed = allocations.clusters[cluster].region, allocations.homes, allocations.placed
     if intent and region in allocations.evacuated:
-        return {homes[one]: count for one, count in shares_of(intent, region, allocations.evacuated[region]).items()}
+        shares = shares_of(intent, region, allocations.evacuated[region])
+        return {homes[taker]: count for taker, count in shares.items() if taker in homes}
     if homes[region] != cluster:
         return {homes[region]: allocations.clusters[homes[region]].replicas}
     if placed and any(choice.region == region for choice in placed.leaving):

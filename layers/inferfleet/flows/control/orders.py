@@ -1,13 +1,18 @@
 """Lists, cordons, drains and evacuates clusters."""
 
-from collections.abc import Collection, Iterator
+import contextlib
+from collections.abc import Callable, Collection, Iterator
 
-from inferfleet.adapters.store.records import unpack_any
+from botocore.exceptions import BotoCoreError, ClientError
+
+from inferfleet.adapters.log import log_error
+from inferfleet.adapters.store.records import NewerRecordError, unpack
 from inferfleet.decide.control.moves import move_of
 from inferfleet.decide.control.placement.candidates import summary
 from inferfleet.decide.control.plan import plan
 from inferfleet.decide.control.snapshot import Snapshot
-from inferfleet.flows.control.converge import Control, Reading
+from inferfleet.flows.control.converge import Control
+from inferfleet.model.api.moves import Move
 from inferfleet.model.base import Json
 from inferfleet.model.state import keys
 from inferfleet.model.state.base import Stored
@@ -31,20 +36,34 @@ def list_clusters(control: Control) -> Json:
 
 
 def _with_order(control: Control, cluster: str, order: str) -> Reservations:
+    if cluster not in control.settings.clusters:
+        raise ValueError(f"there is no cluster {cluster!r}")
     orders = control.state.get(keys.ORDERS) or Reservations()
     holders = {other: held for other, held in orders.holders.items() if other != cluster}
     return orders.but(holders=holders | ({} if order == "uncordon" else {cluster: _STATES[order]}))
 
 
 def _records(control: Control) -> Iterator[Endpoint]:
-    return filter(None, (unpack_any(Endpoint, row) for row in control.state.endpoint_rows().values()))
+    """One that a newer release wrote is left out, and says so in its status."""
+    for row in control.state.endpoint_rows().values():
+        with contextlib.suppress(NewerRecordError):
+            yield unpack(Endpoint, row)
 
 
-def _snapshots(control: Control, names: Collection[str]) -> Iterator[Snapshot]:
-    for reading in control.read(names).values():
-        if not isinstance(reading, Reading):
-            raise reading
-        yield reading.snapshot
+def _moves(control: Control, names: Collection[str], move: Callable[[Snapshot], Move]) -> Json:
+    """One endpoint's trouble keeps no other from being evacuated."""
+    moves = []
+    for name, reading in control.read(names).items():
+        try:
+            if isinstance(reading, Exception):
+                raise reading
+            moves.append(move(reading.snapshot))
+        except (BotoCoreError, ClientError):
+            raise
+        except Exception as error:
+            log_error("could not plan a move", error, endpoint=name)
+            moves.append(Move(endpoint=name, stage="stays", note=f"it could not be planned ({type(error).__name__})"))
+    return {"moves": [one.model_dump() for one in sorted(moves, key=lambda one: one.endpoint)]}
 
 
 def order_cluster(control: Control, cluster: str, order: str) -> Json:
@@ -62,15 +81,16 @@ def order_cluster(control: Control, cluster: str, order: str) -> Json:
 def plan_order(control: Control, cluster: str, order: str) -> Json:
     """What the order would do to each endpoint in the cluster. Each finds the room that those before it have left."""
     assumed: dict[Key[Stored], Stored | None] = {keys.ORDERS: _with_order(control, cluster, order)}
-    moves, names = [], [record.name for record in _records(control) if cluster in record.allocations.clusters]
-    for snapshot in _snapshots(control, names):
+
+    def planned(snapshot: Snapshot) -> Move:
         snapshot, effects = control.decide(lambda one: (one, plan(one)), snapshot.with_rows(assumed))
         # The clusters' rows are the same for every endpoint, so they are read once.
-        shared = {**snapshot.rows, **effects.writes}.items()
-        assumed |= {key: row for key, row in shared if key.model in (GpuReservations, InventoryRecord, Reservations)}
-        moves.append(move_of(snapshot, effects.record, cluster))
-    return {"moves": [move.model_dump() for move in moves]}
+        rows = {**snapshot.rows, **effects.writes}.items()
+        assumed.update((key, row) for key, row in rows if key.model in (GpuReservations, InventoryRecord, Reservations))
+        return move_of(snapshot, effects.record, cluster)
+
+    return _moves(control, [one.name for one in _records(control) if cluster in one.allocations.clusters], planned)
 
 
 def follow_moves(control: Control, cluster: str, names: Collection[str]) -> Json:
-    return {"moves": [move_of(one, one.record, cluster).model_dump() for one in _snapshots(control, names)]}
+    return _moves(control, names, lambda snapshot: move_of(snapshot, snapshot.record, cluster))
