@@ -40,7 +40,7 @@ resource "terraform_data" "endpoint" {
   triggers_replace = {
     ENDPOINT                = local.item.endpoint_name
     INFERFLEET_INSTALLATION = var.installation
-    INFERFLEET_REGION       = var.home_region
+    INFERFLEET_HOME_REGION  = var.home_region
   }
 
   provisioner "local-exec" {

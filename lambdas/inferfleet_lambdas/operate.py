@@ -11,6 +11,7 @@ from inferfleet.flows.control import doctor, keys, operate, orders
 from inferfleet.model.api.keys import KeyName
 from inferfleet.model.api.moves import Order
 from inferfleet.model.base import Json
+from inferfleet.model.resources import READ_ALIAS
 from inferfleet.model.state.requests import CacheJob
 from inferfleet.model.state.router import ApiKey
 from inferfleet_lambdas.control import control
@@ -21,6 +22,7 @@ class OperateEvent(BaseModel):
     """Each request sets one of the fields up to `prune`, and those after it that it needs."""
 
     plan: Json | None = None
+    admit: list[Json] | None = None
     place: Json | None = None
     clusters: bool = False
     order: Order | None = None
@@ -45,10 +47,20 @@ class OperateEvent(BaseModel):
     key: ApiKey = ApiKey()
 
 
+# The fields of the requests that change nothing.
+_READING = {"plan", "admit", "place", "clusters", "plan_order", "moves", "weights", "doctor", "list_keys", "cluster"}
+_READING |= {"check_tables", "tables", "cluster_settings"}
+
+
 def handler(event: Json, context: LambdaContext) -> Json:
-    match asked := parse(event, OperateEvent):
+    asked = parse(event, OperateEvent)
+    if context.invoked_function_arn.endswith(f":{READ_ALIAS}") and not asked.model_fields_set <= _READING:
+        raise PermissionError("this is more than reading, so it needs the OperatorPolicy")
+    match asked:
         case OperateEvent(plan=dict(item)):
             return operate.plan_item(control(), item)
+        case OperateEvent(admit=list(items)):
+            return operate.refusals(control(), items)
         case OperateEvent(place=dict(item)):
             return operate.preview_item(control(), item)[0].model_dump(mode="json")
         case OperateEvent(clusters=True):

@@ -30,7 +30,7 @@ _args = click.option(
 @click.command()
 @click.argument("name")
 @click.option("-i", "--image", help="The serving container's image. A new endpoint needs it.")
-@options.regions("Where to serve. A new endpoint needs it; --region is the installation's home.")
+@options.regions("Where to serve. A new endpoint needs it.")
 @click.option("-r", "--replicas", type=int, help="Pods in each region.")
 @click.option("--gpus", "gpu_count", type=int, help="Devices per pod.")
 @click.option("--gpu-type", help="An instance type to prefer.")
@@ -42,7 +42,7 @@ _args = click.option(
 @click.option("--framework", help="The engine preset, if the image's name does not tell.")
 @click.option("-n", "--namespace", help="One of the allowed namespaces.")
 @options.waiting
-@options.connected
+@options.changing
 def deploy(connect: Connect, name: str, wait: bool, timeout: float | None, output: str, **fields: Any) -> None:
     """Create an endpoint; or change what is given of one, and start it if it is stopped."""
     from inferfleet.client import changes
@@ -55,7 +55,7 @@ def deploy(connect: Connect, name: str, wait: bool, timeout: float | None, outpu
 @click.argument("name")
 @click.argument("image")
 @options.waiting
-@options.connected
+@options.changing
 def set_image(connect: Connect, name: str, image: str, **how: Any) -> None:
     """Roll out another image."""
     from inferfleet.client import changes
@@ -74,7 +74,7 @@ def set_image(connect: Connect, name: str, image: str, **how: Any) -> None:
 @_args
 @click.option("--remove", is_flag=True, help="Take the canary away. `rollout promote` keeps it instead.")
 @options.waiting
-@options.connected
+@options.changing
 def canary(
     connect: Connect, name: str, remove: bool, wait: bool, timeout: float | None, output: str, **fields: Any
 ) -> None:

@@ -65,18 +65,22 @@ def _gist(detail: dict[str, Any]) -> str:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", required=False)
 @click.option("--since", callback=_ago, help="Only the last 90s, 15m, 2h or 7d, say.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until interrupted. `-o json` is then one object a line.")
 @options.output
 @options.connected
-def events(connect: Connect, name: str, since: float, follow: bool, output: str) -> None:
-    """List what happened to an endpoint in the last 30 days."""
+def events(connect: Connect, name: str | None, since: float, follow: bool, output: str) -> None:
+    """List what happened to an endpoint in the last 30 days, or to the whole fleet in the last hour."""
     from inferfleet.client.events import events as happenings
     from inferfleet_cli import show
 
+    def line(one: dict[str, Any]) -> str:
+        return f"{one['at'][:19]}Z  {'' if name else one['endpoint'] + '  '}{one['type']:23} {_gist(one['detail'])}"
+
+    since = since or (0 if name else time.time() - _UNITS["h"])
     found = (vars(one) for one in happenings(connect(), name, since=since, follow=follow))
-    show.emit_each(output, found, lambda one: f"{one['at'][:19]}Z  {one['type']:23} {_gist(one['detail'])}", follow)
+    show.emit_each(output, found, line, follow)
 
 
 @click.command()

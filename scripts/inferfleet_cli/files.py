@@ -15,11 +15,13 @@ import yaml
 
 from inferfleet.adapters.store.items import Row
 from inferfleet.client import InferfleetError
-from inferfleet.model.api.item import KEY
+from inferfleet.model.api.item import KEY, Item
+from inferfleet.model.api.rollout import RolloutPolicy
+from inferfleet.model.api.spec import Spec
 from inferfleet.model.base import Json, plain_text
 
 SUFFIXES = (".json", ".yaml", ".yml")
-LARGEST_FILE = 32 << 20
+LARGEST_FILE, MOST_EXPANSION = 32 << 20, 200
 # The depth is DynamoDB's own limit, and the count is more values than its largest item can hold.
 DEEPEST, MOST_VALUES = 32, 200_000
 # In a pod, True, yes and 0644 mean what they do to kubectl, except where Kubernetes wants text.
@@ -58,8 +60,9 @@ def _number(text: str) -> Decimal | str:
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        self.source, self.values = source, 0
+    def __init__(self, source: str, room: int) -> None:
+        """`room` is how many characters the rest of the file may come to, with its aliases written out."""
+        self.source, self.values, self.room = source, 0, room
         self.lines: dict[str, int] = {}
 
     def refuse(self, node: yaml.Node, why: str) -> InferfleetError:
@@ -69,6 +72,9 @@ class _Reader:
         self.values += 1
         if depth > DEEPEST or self.values > MOST_VALUES:
             raise self.refuse(node, f"an item holds at most {MOST_VALUES} values, {DEEPEST} levels deep")
+        self.room -= len(path) + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+        if self.room < 0:
+            raise self.refuse(node, f"its aliases make it over {MOST_EXPANSION} times as large as it is written")
         self.lines.setdefault(path, node.start_mark.line + 1)
         if not node.tag.startswith("tag:yaml.org,2002:"):
             raise self.refuse(node, f"{path}: YAML takes what starts with ! for a tag; put the text in quotes")
@@ -111,10 +117,12 @@ class _Reader:
 
 
 def _from_yaml(source: str, data: bytes) -> Iterator[tuple[Any, Lines]]:
+    room = MOST_EXPANSION * max(len(data), 1 << 14)
     for node in yaml.compose_all(data, yaml.SafeLoader):
         for entry in node.value if isinstance(node, yaml.SequenceNode) else [node]:
-            reader = _Reader(source)
+            reader = _Reader(source, room)
             yield reader.value(entry), reader.lines.copy
+            room = reader.room
 
 
 def _syntax_error(source: str, error: yaml.YAMLError, as_json: ValueError) -> InferfleetError:
@@ -191,6 +199,22 @@ def _documents(source: str, data: bytes) -> Iterator[Document]:
             yield from (Document(source, item, lines) for item in _untyped(source, written))
 
 
+def _within(folder: Path) -> Iterator[Path]:
+    """What cannot be read is an error, since `--prune` would take its endpoints for removed."""
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith("."):
+            yield from _within(entry) if entry.is_dir() else [entry] if entry.suffix.lower() in SUFFIXES else []
+
+
+def _misplaced(item: Json) -> Iterator[str]:
+    """On a stored item, as `get` prints it, such an attribute is another system's."""
+    for parent, model in (
+        (("spec", Spec), ("rollout", RolloutPolicy)) if "updated_at" not in item and "status" not in item else ()
+    ):
+        fields = (name for name in item if name in model.model_fields and name not in Item.model_fields)
+        yield from (f"{name}: belongs under {parent}, and does nothing here" for name in fields)
+
+
 def read(paths: Iterable[str]) -> list[Document]:
     documents: list[Document] = []
     for name in paths:
@@ -198,8 +222,7 @@ def read(paths: Iterable[str]) -> list[Document]:
         if name == "-":
             documents += _documents("standard input", sys.stdin.buffer.read(LARGEST_FILE + 1))
             continue
-        within = [one for one in sorted(path.glob("[!.]*")) if one.suffix.lower() in SUFFIXES and one.is_file()]
-        for file in within if path.is_dir() else [path]:
+        for file in _within(path) if path.is_dir() else [path]:
             with file.open("rb") as stream:
                 documents += _documents(str(file), stream.read(LARGEST_FILE + 1))
     if not documents:
@@ -214,7 +237,10 @@ def valid_items(paths: Iterable[str]) -> list[Json]:
     documents, errors = read(paths), []
     first: dict[str, Document] = {}
     for document in documents:
-        errors += [f"{document.place(problem)}: {problem}" for problem in check(document.item, None)[1]]
+        errors += [
+            f"{document.place(problem)}: {problem}"
+            for problem in [*_misplaced(document.item), *check(document.item, None)[1]]
+        ]
         name = document.item.get(KEY)
         if isinstance(name, str) and first.setdefault(name, document) is not document:
             errors.append(f"{document.place(KEY)}: {KEY}: {name} is in {first[name].place(KEY)} already")

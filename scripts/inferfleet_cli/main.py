@@ -15,6 +15,7 @@ from inferfleet_cli import (
     dashboard,
     describe,
     endpoints,
+    folder,
     invoke,
     keys,
     onboarding,
@@ -28,12 +29,13 @@ from inferfleet_cli import (
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="inferfleet", message="inferfleet %(version)s")
 def cli() -> None:
     """Serve models on EKS clusters in many regions, from one DynamoDB item each."""
 
 
 for module in (
-    *(onboarding, endpoints, changes, describe, invoke, keys, checks, rollouts, operations),
+    *(onboarding, folder, endpoints, changes, describe, invoke, keys, checks, rollouts, operations),
     *(capacity, weights, dashboard, cluster, orders, tables, sandbox, completion),
 ):
     for command in module.COMMANDS:
@@ -48,9 +50,11 @@ def _explained(error: Exception) -> str | None:
     from inferfleet.model.failure import FailureError
 
     if isinstance(error, NoRegionError):
-        return "no AWS region is set; give the installation's home region with --region"
+        return "no AWS region is set; give the installation's home region with --home-region"
     if isinstance(error, ClientError) and error.response["Error"].get("Code") == "ResourceNotFoundException":
-        return "no such installation or table in this account and region; check --installation, --table and --region"
+        return (
+            "no such installation or table in this account and region; check --installation, --table and --home-region"
+        )
     if isinstance(error, TimeoutError):
         return f"timed out waiting for {error}"
     return (
@@ -69,5 +73,7 @@ def main() -> None:
     except Exception as error:
         if (message := _explained(error)) is None:
             raise
-        click.echo(f"Error: {message}", err=True)
+        from inferfleet_cli.show import safe
+
+        click.echo("Error: " + "\n".join(map(safe, message.splitlines())), err=True)
         sys.exit(1)

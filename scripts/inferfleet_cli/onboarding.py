@@ -23,7 +23,9 @@ def _ask_for_clusters(region: str, names: list[str]) -> list[str]:
     "--dir", "directory", type=click.Path(file_okay=False, path_type=Path), default=".", help="Where to write."
 )
 @click.option("--installation", default="main", show_default=True, help="Names every resource.")
-@click.option("--region", "home_region", help="The installation's home region. By default the AWS profile's.")
+@click.option(
+    "--home-region", "--region", "home_region", help="The installation's home region. By default the AWS profile's."
+)
 @options.regions("Where to look for clusters. By default, every enabled region.")
 @click.option(
     "--cluster", "clusters", metavar="[REGION=]NAME", multiple=True, help="One to use, where a region has several."
@@ -80,7 +82,7 @@ def init(
             for one in found
         ),
         "  npx aws-cdk bootstrap && npx aws-cdk deploy --all",
-        f"  inferfleet doctor --region {draft.settings['home_region']}",
+        f"  inferfleet doctor --home-region {draft.settings['home_region']}",
     ]
     show.emit(output, {"files": files, "settings": draft.settings, "notes": notes}, lambda: "\n".join(lines))
 

@@ -1,53 +1,12 @@
 """Commands that look into the clusters, through the installation's functions."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from inferfleet_cli import options
 from inferfleet_cli.options import Connect
-
-if TYPE_CHECKING:
-    from inferfleet.model.api.preview import Preview
-
-
-def _described(preview: "Preview") -> str:
-    lines = [f"{preview.endpoint_name}:", *(f"  {note}" for note in preview.notes)]
-    if preview.refusal:
-        lines.append(f"  refused: {preview.refusal}")
-    for region, one in preview.regions.items():
-        if not (one.dry_run.objects or one.dry_run.errors):
-            lines.append(f"  {region}: no change")
-            continue
-        lines.append(
-            f"  {region}: {'restarts pods' if one.restarts_pods else 'no restart'}; "
-            f"replicas {one.replicas_now} -> {one.replicas_after}; "
-            f"GPUs {one.gpus_now} -> {one.gpus_after}, {one.gpus_at_peak} at the peak"
-        )
-        lines += [f"    pod: {field}" for field in one.pod_fields]
-        lines += [
-            f"    {c.action} {c.object}{': ' if c.fields else ''}{', '.join(c.fields)}" for c in one.dry_run.objects
-        ]
-        lines += [f"    error: {error}" for error in one.dry_run.errors]
-    return "\n".join(lines)
-
-
-@click.command()
-@options.files
-@options.output
-@options.connected
-def plan(connect: Connect, paths: tuple[str, ...], output: str) -> None:
-    """Show what files would change in each region; exit with 1 if anything would be refused."""
-    from inferfleet.client import operations
-    from inferfleet_cli import show
-    from inferfleet_cli.files import valid_items
-
-    previews = [operations.plan(connect(), item) for item in valid_items(paths)]
-    dumped = [preview.model_dump(mode="json") for preview in previews]
-    show.emit(output, dumped[0] if len(dumped) == 1 else dumped, lambda: "\n".join(map(_described, previews)))
-    if any(one.refusal or any(region.dry_run.errors for region in one.regions.values()) for one in previews):
-        sys.exit(1)
 
 
 @click.group()
@@ -76,17 +35,17 @@ def check(connect: Connect, output: str) -> None:
 
 @drift.command()
 @click.argument("names", nargs=-1)
-@click.option("-y", "--yes", is_flag=True, help="Do not ask on a terminal.")
+@options.yes
 @options.output
-@options.connected
+@options.changing
 def prune(connect: Connect, names: tuple[str, ...], yes: bool, output: str) -> None:
     """Remove orphans. With NAMES: only those, and also if they have a record but their item is missing."""
     from inferfleet.client import operations
     from inferfleet_cli import show
 
     orphans = [one for one in operations.check_drift(connect())["orphans"] if not names or one["endpoint"] in names]
-    if orphans and not yes and sys.stdin.isatty():
-        click.confirm(f"Remove {', '.join('{endpoint} in {region}'.format(**one) for one in orphans)}?", abort=True)
+    if orphans:
+        options.confirm(f"Remove {', '.join('{endpoint} in {region}'.format(**one) for one in orphans)}?", yes=yes)
     pruned = operations.prune(connect(), orphans, names)
     lines = ["removing {endpoint} from {region}".format(**one) for one in pruned]
     show.emit(output, pruned, lambda: "\n".join(lines) or "nothing to prune")
@@ -95,7 +54,7 @@ def prune(connect: Connect, names: tuple[str, ...], yes: bool, output: str) -> N
 @click.command()
 @click.argument("name")
 @options.waiting
-@options.connected
+@options.changing
 def restore(connect: Connect, name: str, **how: Any) -> None:
     """Bring back an endpoint that was deleted in the last 30 days."""
     from inferfleet.client import operations
@@ -104,4 +63,4 @@ def restore(connect: Connect, name: str, **how: Any) -> None:
     report(connect(), [operations.restore(connect(), name)], **how)
 
 
-COMMANDS = [plan, drift, restore]
+COMMANDS = [drift, restore]

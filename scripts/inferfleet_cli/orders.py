@@ -59,7 +59,7 @@ for _what, _text in _ORDERS.items():
 @cluster.command()
 @click.argument("name", metavar="ID")
 @click.option("--dry-run", is_flag=True, help="Only show the plan.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first. Nobody is asked if there is no terminal.")
+@options.yes
 @click.option("--wait/--no-wait", default=True, help="Show progress until the moves are over. They go on without it.")
 @options.timeout
 @options.output
@@ -76,8 +76,7 @@ def evacuate(
     moves = {move.endpoint: move for move in clusters.plan_order(client, name, "evacuate")}
     click.echo(_table(list(moves.values())), err=output != "text")
     if not dry_run:
-        if sys.stdin.isatty() and not yes:
-            click.confirm(f"Evacuate {name}?", abort=True, err=True)
+        options.confirm(f"Evacuate {name}?", yes=yes)
         clusters.order(client, name, "evacuate")
         for move in clusters.follow(client, name, list(moves.values()), timeout) if wait else ():
             moves[move.endpoint] = move

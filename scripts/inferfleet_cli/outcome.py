@@ -36,7 +36,11 @@ def report(
     results, texts, failed = [], [], False
     deadline = timeout and time.monotonic() + timeout
     for written in writes:
-        result, name = asdict(written), written.endpoint_name
+        result, name = {key: value for key, value in asdict(written).items() if value}, written.endpoint_name
+        if written.starts:
+            click.echo(
+                f"{show.safe(name)} was stopped, and starts; `desired_state: stopped` would keep it so", err=True
+            )
         text = f"{show.safe(name)} {'is being deleted' if aim == 'delete' else written.result}"
         if wait:
             item = await_endpoint(client, name, deadline and max(deadline - time.monotonic(), 0.5))

@@ -58,7 +58,7 @@ def _add_order(action: "CommandAction", text: str) -> None:
     @rollout.command(action, help=text)
     @click.argument("name")
     @options.waiting
-    @options.connected
+    @options.changing
     def order(connect: Connect, name: str, **how: Any) -> None:
         from inferfleet.client import InferfleetError, Written
         from inferfleet.client.rollouts import command, promote_canary
@@ -86,7 +86,7 @@ for _action, _text in _ORDERS.items():
 @click.argument("name")
 @click.option("--in", "where", metavar="REGION", required=True, help="The region whose cluster is unreachable.")
 @options.output
-@options.connected
+@options.changing
 def skip(connect: Connect, name: str, where: str, output: str) -> None:
     """Go on without a region that is down. It catches up when it is back."""
     from inferfleet.client import InferfleetError
@@ -104,32 +104,38 @@ def skip(connect: Connect, name: str, where: str, output: str) -> None:
 @options.output
 @options.connected
 def history(connect: Connect, name: str, output: str) -> None:
-    """List the last 20 revisions. `-o json` has the checks' messages and the analysis' evidence too."""
+    """List the last 20 revisions. `-o json` also has old and new values, the checks' messages and the evidence."""
     from inferfleet.client import rollouts
     from inferfleet_cli import show
 
     entries = rollouts.history(connect(), name)
-    head = ("REVISION", "AT", "BY", "IMAGE", "OUTCOME", "CHECKS", "WHY")
+    changes = rollouts.changes_in(connect(), name, entries)
+    head = ("REVISION", "AT", "BY", "IMAGE", "CHANGED", "OUTCOME", "CHECKS", "WHY")
     rows = [
         (
             one.revision,
             one.at[:19],
             one.by or "-",
             one.image,
+            ",".join(change.field for change in changes.get(one.revision, []))[:60] or "-",
             one.outcome,
             ",".join(sorted({checks.outcome for checks in one.checks.values()})) or "-",
             one.message,
         )
         for one in entries
     ]
-    show.emit(output, [entry.model_dump(mode="json") for entry in entries], lambda: show.table(head, rows))
+    dumped = [
+        one.model_dump(mode="json") | {"changes": [change.model_dump() for change in changes.get(one.revision, [])]}
+        for one in entries
+    ]
+    show.emit(output, dumped, lambda: show.table(head, rows))
 
 
 @click.command()
 @click.argument("name")
 @click.option("--to", help="A revision from the history. By default the last good one before the item's.")
 @options.waiting
-@options.connected
+@options.changing
 def rollback(connect: Connect, name: str, to: str | None, **how: Any) -> None:
     """Write an earlier revision back into the item."""
     from inferfleet.client import rollouts
@@ -142,7 +148,7 @@ def rollback(connect: Connect, name: str, to: str | None, **how: Any) -> None:
 @click.argument("name")
 @options.regions("Where to restart. By default, everywhere.")
 @options.waiting
-@options.connected
+@options.changing
 def restart(connect: Connect, name: str, regions: list[str], **how: Any) -> None:
     """Replace an endpoint's pods, with the steps, checks and approvals of any rollout."""
     from inferfleet.client import rollouts

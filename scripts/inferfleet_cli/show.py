@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
@@ -11,8 +12,11 @@ from typing import Any
 import click
 
 from inferfleet.client.documents import plain, to_json, to_yaml
+from inferfleet.client.endpoints import is_over
 from inferfleet.model.base import Json, as_map
 
+# These make a terminal show the text around them in another order.
+_REORDERING = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
     **dict.fromkeys(("HEALTHY", "running", "completed", "passed"), "green"),
     **dict.fromkeys(("DEPLOY_FAILED", "UNHEALTHY", "error", "failed"), "red"),
@@ -42,7 +46,8 @@ def emit_each(output: str, values: Iterable[Any], line: Callable[[Any], str], en
 
 def safe(value: object) -> str:
     """Items and clusters are written by others, whose text must not steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", "" if value is None else str(value))
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", "" if value is None else str(value))
+    return _REORDERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _coloured(word: str) -> str:
@@ -125,7 +130,7 @@ def endpoint(item: Json) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[Json], None]]:
-    """Redraws on a terminal, and prints a line per change in a pipe. Both go to standard error."""
+    """Redraws on a terminal, and prints each new line, with its time, in a pipe. Both go to standard error."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.live import Live
@@ -136,12 +141,21 @@ def progress() -> Iterator[Callable[[Json], None]]:
         with Live(spinner, console=Console(stderr=True), transient=True):
             yield lambda item: spinner.update(text=Text.from_ansi(endpoint(item)))
         return
-    last = ""
+    seen: set[str] = set()
 
     def line(item: Json) -> None:
-        nonlocal last
-        if headline(item) != last:
-            last = headline(item)
-            click.echo(last, err=True)
+        status = status_of(item)
+        rollout = as_map(status.get("rollout"))
+        stepping = rollout.get("wave") and rollout.get("phase") in (
+            "progressing",
+            "baking",
+            "awaiting_approval",
+            "paused",
+        )
+        text = headline(item) + (safe(f" (step {rollout.get('step')}, {rollout.get('weight')}%)") if stepping else "")
+        # The outcome is printed by the caller.
+        if text not in seen and not is_over(item, status):
+            seen.add(text)
+            click.echo(f"{time.strftime('%H:%M:%S')} {text}", err=True)
 
     yield line

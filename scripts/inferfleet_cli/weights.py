@@ -193,7 +193,7 @@ def prune(
 @weights.command()
 @click.argument("name")
 @options.waiting
-@options.connected
+@options.changing
 def refresh(connect: Connect, name: str, **how: Any) -> None:
     """Pin an endpoint's source again. If it has moved, that is a rollout."""
     from inferfleet.client import weights as stored

@@ -109,8 +109,8 @@ def pages() -> dict[str, str]:
     states = table(("State", "Number"), ((f"`{state}`", state.number) for state in State))
     codes = ((f"`{code}`", policy.stage, policy.action, policy.meaning) for code, policy in POLICY.items())
     where = (
-        "Commands use your AWS credentials, and find the only installation in the profile's region. `--region`, "
-        "`--installation`, `--table` and `--state-table` say otherwise, as do `INFERFLEET_REGION` and so on. "
+        "Commands use your AWS credentials, and find the only installation in the profile's region. `--home-region`, "
+        "`--installation`, `--table` and `--state-table` say otherwise, as do `INFERFLEET_HOME_REGION` and so on. "
         "The exit status is 1 on failure and 2 for wrong usage."
     )
     return {

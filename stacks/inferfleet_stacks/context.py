@@ -1,6 +1,7 @@
 """Reads the settings from the CDK context."""
 
 import json
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -15,15 +16,18 @@ class SettingsError(Exception):
 
 
 def parse_settings(value: object) -> Settings:
-    """`value` is a map from cdk.json, or the JSON text that `-c inferfleet=...` gives."""
+    """`value` is a map from cdk.json, or what `-c inferfleet=...` gives: JSON, or the path of a file of it."""
     where = f'the CDK context key "{CONTEXT_KEY}"'
     if value is None:
         raise SettingsError(f"No settings: put them under {where} in cdk.json. See docs/install.md.")
     if isinstance(value, str):
         try:
-            value = json.loads(value)
-        except json.JSONDecodeError as error:
-            raise SettingsError(f"The settings under {where} are not JSON: {error}") from None
+            value = json.loads(Path(value).read_bytes() if value.lower().endswith(".json") else value)
+        except OSError as error:
+            raise SettingsError(f"The settings' file {value} cannot be read: {error.strerror}") from None
+        except ValueError as error:
+            advice = "The CDK CLI passes only a value's first line, so give a file as `-c inferfleet=settings.json`."
+            raise SettingsError(f"The settings under {where} are not JSON: {error}. {advice}") from None
     try:
         return Settings.model_validate(value)
     except ValidationError as invalid:

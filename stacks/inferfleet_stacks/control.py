@@ -4,10 +4,11 @@ from aws_cdk import CfnOutput, Environment, RemovalPolicy, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 from inferfleet.model.base import Json
-from inferfleet.model.resources import Metric, Partition, Resources
+from inferfleet.model.resources import READ_ALIAS, Metric, Partition, Resources
 from inferfleet_stacks import access, triggers
 from inferfleet_stacks.alarms import Alarms
 from inferfleet_stacks.bundle import Bundle
@@ -126,14 +127,21 @@ class ControlStack(Stack):
 
     def _export_policies(self, operate: Handler) -> None:
         writer = access.writer(self._resources)
-        operator = [
-            writer,
-            access.state(self._resources, *access.READS),
-            iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[operate.function.function_arn]),
-            iam.PolicyStatement(actions=["dynamodb:ListTables"], resources=["*"]),
-        ]
+        lambda_.Alias(self, "OperateRead", alias_name=READ_ALIAS, version=operate.function.latest_version)
+
+        def looking(function: str) -> list[iam.PolicyStatement]:
+            return [
+                access.state(self._resources, *access.READS),
+                iam.PolicyStatement(actions=["lambda:InvokeFunction"], resources=[function]),
+                iam.PolicyStatement(actions=["dynamodb:ListTables"], resources=["*"]),
+            ]
+
+        function = self._resources.function_arn(operate.name)
+        items = access.items(self._resources, *access.READS, "Scan", "DescribeTable")
+        operator = [writer, *looking(function)]
         for name, description, statements in (
             ("Writer", "Read and write inferfleet's items.", [writer]),
+            ("ReadOnly", "Look at the fleet, and plan changes.", [items, *looking(f"{function}:{READ_ALIAS}")]),
             (
                 "Operator",
                 "All that the CLI needs: items, the state, the operate function, the mirrors and their sources.",
@@ -142,11 +150,11 @@ class ControlStack(Stack):
         ):
             policy = iam.ManagedPolicy(self, name, description=description, statements=statements)
             access.export(policy, f"{name}Policy", description)
+            acknowledge(policy, "IAM5[Resource::*]", "The CLI finds the table by ListTables, which takes no resource.")
         mirrors = dict.fromkeys(filter(None, map(self._resources.mirror, self._resources.settings.clusters)))
         policy.add_statements(*bucket_access(policy, self._resources, mirrors, PUSHING))
         sources = self._resources.settings.weights.allowed_buckets
         policy.add_statements(*bucket_access(policy, self._resources, sources), *key_access(self._resources))
-        acknowledge(policy, "IAM5[Resource::*]", "The CLI finds the table by ListTables, which takes no resource.")
 
     def _admit_cluster(self, cluster: str) -> None:
         resources = self._resources

@@ -37,13 +37,28 @@ class Fleet(Remote):
         endpoint.reaches("HEALTHY")
         return endpoint
 
-    def cli(self, *arguments, stdin=None, code=0):
-        env = self.environment()
+    def cli(self, *arguments, stdin=None, code=0, env=None):
+        env = self.environment() | (env or {})
         command = [Path(sys.executable).with_name("inferfleet"), *map(str, arguments)]
         done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
+
+    def credentials_with(self, output):
+        """The variables of someone whose role has only this policy of the control stack's."""
+        stacks, iam = self.aws("cloudformation").describe_stacks()["Stacks"], self.aws("iam")
+        outputs = {one["OutputKey"]: one["OutputValue"] for stack in stacks for one in stack.get("Outputs", [])}
+        trust = {"Effect": "Allow", "Principal": {"AWS": self.settings.account}, "Action": "sts:AssumeRole"}
+        document, name = json.dumps({"Version": "2012-10-17", "Statement": [trust]}), uuid.uuid4().hex
+        role = iam.create_role(RoleName=name, AssumeRolePolicyDocument=document)["Role"]
+        iam.attach_role_policy(RoleName=name, PolicyArn=outputs[output])
+        given = self.aws("sts").assume_role(RoleArn=role["Arn"], RoleSessionName=output)["Credentials"]
+        return {
+            "AWS_ACCESS_KEY_ID": given["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": given["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": given["SessionToken"],
+        }
 
     def cli_json(self, *arguments, **options):
         return json.loads(self.cli(*arguments, "-o", "json", **options).stdout)

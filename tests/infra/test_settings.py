@@ -8,8 +8,9 @@ from tests.infra.rig import VARIANTS, Apps
 SAMPLE = VARIANTS["sample"]
 
 
-def test_settings_may_be_a_map_or_json_text() -> None:
-    assert parse_settings(json.dumps(SAMPLE)) == parse_settings(SAMPLE)
+def test_settings_may_be_a_map_json_text_or_a_file(tmp_path) -> None:
+    (file := tmp_path / "settings.json").write_text(json.dumps(SAMPLE, indent=2), "utf-8-sig", newline="\r\n")
+    assert parse_settings(json.dumps(SAMPLE)) == parse_settings(SAMPLE) == parse_settings(str(file))
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,8 @@ def test_settings_may_be_a_map_or_json_text() -> None:
     [
         (None, "No settings"),
         ("{installation: main}", "not JSON"),
+        ("{", "give a file as"),
+        ("absent.json", "absent.json cannot be read"),
         ("[]", "must be a map"),
         ({}, "installation: is required"),
         ({**SAMPLE, "clusters": {"europe": {"name": "a"}}}, "clusters.europe: give its region"),

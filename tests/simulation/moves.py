@@ -113,6 +113,7 @@ OPENINGS = {
     "evacuated in mid-rollout": [("target_regions", [US, EU]), ("spec.image", NEW), ("evacuate a cluster", 0)],
     "restarting one region": [("target_regions", [US, EU]), ("spec.restart", {EU: "1"})],
     "behind a stalled balancer": [("target_regions", [EU]), ("spec.image", NEW), ("harm the balancer", 1)],
+    "frozen": [("freeze", 0), ("spec.image", NEW)],
     "with a sick pod": [("sicken a pod", 0)],
     "rolling out past a crash loop": [("crash a pod", 0), ("spec.image", NEW)],
 }
@@ -242,6 +243,7 @@ CLUSTER_FAULTS = {
     "change the load": _set_load,
     "stop the executions": lambda world, _: world.executions.end_all("ABORTED"),
     "turn the router": _turn_the_router,
+    "freeze": lambda world, number: world.freeze([86400, 200][number % 2]),
     "harm the routers": _in_a_cluster(_harm_the_routers),
     "heal": heal,
 }

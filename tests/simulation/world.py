@@ -6,6 +6,7 @@ no time. When none is left, the clock jumps to whatever is due next: a pod's sta
 
 import itertools
 import random
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tests.simulation.cluster import Cluster
@@ -182,6 +183,14 @@ class World:
         changed = self.settings | {"router": on}
         self.cluster_settings = changed if "clusters" in stacks else self.cluster_settings
         self.settings = changed if "control" in stacks else self.settings
+        self.product = Product(self, self.settings, self.cluster_settings)
+        self.disturb()
+
+    def freeze(self, seconds):
+        """Deploys every stack with a freeze that begins now."""
+        start, end = (datetime.fromtimestamp(self.now + offset, UTC).isoformat() for offset in (0, seconds))
+        freezes = {"freezes": [{"start": start, "end": end, "reason": "the sale"}]}
+        self.settings, self.cluster_settings = self.settings | freezes, self.cluster_settings | freezes
         self.product = Product(self, self.settings, self.cluster_settings)
         self.disturb()
 

@@ -26,8 +26,8 @@ def run(line, stdin=None):
 
 
 def test_deploy_creates_and_then_changes_only_what_is_given(table):
-    with pytest.raises(InferfleetError, match="--regions; --region is the installation's home"):
-        run(f"deploy llm --image a:1 --region {US}")
+    with pytest.raises(InferfleetError, match="say where it serves with --regions"):
+        run(f"deploy llm --image a:1 --home-region {US}")
     run(f"deploy llm --image a:1 --regions {US},{EU} --gpus 0 --model o/m -e A=1.10 -e B=x=y --arg=--fast --arg 0755")
     spec = {"image": "a:1", "gpu_count": 0, "model_source": "o/m", "args": ["--fast", "0755"]}
     assert Client().get("llm")["spec"] == spec | {"env": {"A": "1.10", "B": "x=y"}}
@@ -125,8 +125,8 @@ def test_help_imports_nothing_heavy():
 def test_the_ci_jobs_command_lines_parse(tmp_path, monkeypatch):
     workflow = yaml.safe_load((Path(__file__).parents[2] / "examples/ci/github-actions.yaml").read_bytes())
     lines = [step.get("run", "") for job in workflow["jobs"].values() for step in job["steps"]]
-    ours = [shlex.split(line)[1:] for line in lines if line.startswith("inferfleet ")]
+    ours = [shlex.split(line.partition(" > ")[0])[1:] for line in lines if line.startswith("inferfleet ")]
     (tmp_path / "endpoints").mkdir()
     monkeypatch.chdir(tmp_path)
     parsed = [cli.commands[name].make_context(name, arguments).params["paths"] for name, *arguments in ours]
-    assert parsed == [("endpoints",)] * 3
+    assert parsed == [("endpoints",)] * 4

@@ -89,7 +89,7 @@ def test_anchors_and_several_documents(read):
         (
             "a: &a [x,x,x,x,x,x,x,x]\n"
             + "".join(f"{n}: &{n} [{f'*{p},' * 8}]\n" for p, n in zip("abcdefgh", "bcdefghi", strict=True)),
-            "at most",
+            "at most|its aliases make",
         ),
     ],
     ids=lambda value: str(value)[-24:],
@@ -111,3 +111,15 @@ def test_an_env_value_that_yaml_misreads_is_not_quoted_back(read, value):
     with pytest.raises(InferfleetError, match="in quotes") as refused:
         read(f"{CLEAN}    TOKEN: {value}\n".encode())
     assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize(("line", "parent"), [("replicas: 3", "spec"), ("steps: [{weight: 50}]", "rollout")])
+def test_a_field_at_the_wrong_level_is_refused_by_name(read, line, parent):
+    with pytest.raises(InferfleetError, match=f"a.yaml:8: {line.split(':')[0]}: belongs under {parent}"):
+        read(f"{CLEAN}{line}\n")
+
+
+def test_aliases_that_blow_a_file_up_are_refused(read):
+    text, row, rows = "x" * 30_000, ", ".join(["*text"] * 300), ", ".join(["*row"] * 300)
+    with pytest.raises(InferfleetError, match="its aliases make it over 200 times as large"):
+        read(f"{CLEAN}a: &text {text}\nb: &row [{row}]\nc: [{rows}]\n")

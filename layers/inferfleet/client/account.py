@@ -180,7 +180,7 @@ def draft_settings(
     """
     session, regions = session or boto3.Session(), [_region(region) for region in regions]
     if not (home := home_region or session.region_name or next(iter(regions), None)):
-        raise InferfleetError("no AWS region is set; give the installation's home region with --region")
+        raise InferfleetError("no AWS region is set; give the installation's home region with --home-region")
     home, notes = _region(home), list[str]()
     settings: Json = {
         "installation": installation,

@@ -26,9 +26,7 @@ def deploy(
     given = {"target_regions": list(regions) or None, "namespace": namespace}
     if client.find(name) is None:
         if not regions:
-            raise InferfleetError(
-                f"{name} is new, so say where it serves with --regions; --region is the installation's home region"
-            )
+            raise InferfleetError(f"{name} is new, so say where it serves with --regions")
         item: Json = {KEY: name, "spec": {}}
         _lay_over(item, given)
         _lay_over(item["spec"], spec)

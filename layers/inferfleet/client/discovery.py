@@ -11,7 +11,7 @@ from botocore.exceptions import ClientError
 from inferfleet.adapters.aws.clients import client, paginated
 from inferfleet.client.errors import InferfleetError
 from inferfleet.model.base import Json
-from inferfleet.model.resources import prefix
+from inferfleet.model.resources import READ_ALIAS, prefix
 
 # A table that `inferfleet table restore` made has the time at the end of its name.
 _TABLE = re.compile(rf"{prefix('(?P<installation>.+)')}-(?P<which>endpoints|state)(?P<restored>-\d{{8}}-\d{{6}})?")
@@ -26,7 +26,16 @@ class Tables(NamedTuple):
 
 def operate(session: boto3.Session, region: str, installation: str, request: Json) -> Json:
     functions = client(session, "lambda", region, _LONG)
-    answer = functions.invoke(FunctionName=f"{prefix(installation)}-operate", Payload=json.dumps(request))
+    name, payload = f"{prefix(installation)}-operate", json.dumps(request)
+    try:
+        answer = functions.invoke(FunctionName=name, Payload=payload)
+    except ClientError as error:
+        if error.response["Error"].get("Code") != "AccessDeniedException":
+            raise
+        try:
+            answer = functions.invoke(FunctionName=f"{name}:{READ_ALIAS}", Payload=payload)
+        except ClientError:
+            raise error from None
     result: Json = json.load(answer["Payload"])
     if "FunctionError" in answer:
         raise InferfleetError(f"the operate function failed: {result.get('errorType')}: {result.get('errorMessage')}")
@@ -36,7 +45,9 @@ def operate(session: boto3.Session, region: str, installation: str, request: Jso
 def _only_installation(tables: list[re.Match[str]], region: str) -> str:
     found = list(dict.fromkeys(one["installation"] for one in tables if one["which"] == "endpoints"))
     if not found:
-        raise InferfleetError(f"no installation in {region}; give its home region with --region, or name a --table")
+        raise InferfleetError(
+            f"no installation in {region}; give its home region with --home-region, or name a --table"
+        )
     if len(found) > 1:
         raise InferfleetError(f"{region} has the installations {', '.join(found)}; choose one with --installation")
     return found[0]

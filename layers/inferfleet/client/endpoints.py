@@ -34,6 +34,8 @@ class Written:
     endpoint_name: str
     result: Literal["created", "updated", "unchanged"]
     request_id: str
+    starts: bool = False
+    """The endpoint was stopped or being deleted, and this write starts it."""
 
 
 class Client:
@@ -72,9 +74,9 @@ class Client:
     def get(self, name: str) -> Json:
         return self._row(name).item
 
-    def list(self) -> list[Json]:
-        """Each item's name, desired state and status."""
-        return sorted((row.item for row in self._items.scan(SUMMARY)), key=lambda item: item[KEY])
+    def list(self, *more: str) -> list[Json]:
+        """Each item's name, desired state and status, and any further attributes that are named."""
+        return sorted((row.item for row in self._items.scan((*SUMMARY, *more))), key=lambda item: item[KEY])
 
     def apply(self, item: Mapping[str, Any]) -> Written:
         """Makes the stored item say this. Other systems' attributes stay; a concurrent edit is an error."""
@@ -104,7 +106,8 @@ class Client:
                 present.pop(attribute, None)
             present |= serving | wanted | same
 
-        return self.edit(name, replace, request_id=request_id)
+        written = self.edit(name, replace, request_id=request_id)
+        return Written(name, written.result, written.request_id, starts=would_start(first.item, wanted))
 
     def edit(self, name: str, change: Callable[[Json], None], *, request_id: object = None) -> Written:
         """Changes the item in place. If someone else writes meanwhile, the change is made again on what they wrote."""
@@ -185,7 +188,7 @@ class Client:
             if status := current_status(item):
                 if on_change:
                     on_change(item)
-                if desired_state(item) != "deleted" and _is_over(item, status):
+                if desired_state(item) != "deleted" and is_over(item, status):
                     return item
         return None
 
@@ -213,13 +216,17 @@ class Client:
         }
 
 
+def would_start(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return desired_state(stored) in ("stopped", "deleted") and desired_state(wanted) in ("deploying", "running")
+
+
 def current_status(item: Json) -> Json:
     """The item's status if it describes the last write, and otherwise an empty map."""
     status = as_map(item.get("status"))
     return status if as_note(status.get("request_id")) == as_note(item.get("request_id")) else {}
 
 
-def _is_over(item: Json, status: Json) -> bool:
+def is_over(item: Json, status: Json) -> bool:
     if status.get("state") != "DEPLOY_FAILED":
         return status.get("state") in ("HEALTHY", "STOPPED") or status.get("trigger") == "AUTOSCALING"
     stopping = any(as_map(one).get("state") == "stopping" for one in as_map(item.get("region_status")).values())

@@ -1,8 +1,11 @@
 """What takes more than an item write: these call the installation's `operate` function, or read its state."""
 
+import contextlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from botocore.exceptions import ClientError
 
 from inferfleet.adapters.store.items import typed
 from inferfleet.client.discovery import operate
@@ -12,6 +15,9 @@ from inferfleet.model.api.item import INTENT, KEY
 from inferfleet.model.api.preview import Preview
 from inferfleet.model.api.settings import Cluster
 from inferfleet.model.base import Json
+
+# This many of the largest items fit in one call.
+ADMITTED_AT_ONCE = 40
 
 
 def ask(client: Client, request: Json) -> Json:
@@ -37,6 +43,17 @@ def clusters(client: Client, names: Iterable[str] = ()) -> dict[str, Cluster]:
     known = ask(client, {"cluster_settings": True})["clusters"]
     regions = {id: cluster.get("region") or id for id, cluster in known.items()}
     return {id: Cluster.model_validate(known[id] | {"region": regions[id]}) for id in chosen(regions, names)}
+
+
+def refusals(client: Client, items: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What the installation's settings hold against these items. A caller who may not ask learns it from status."""
+    found = []
+    with contextlib.suppress(ClientError, InferfleetError):
+        for start in range(0, len(items), ADMITTED_AT_ONCE):
+            batch = items[start : start + ADMITTED_AT_ONCE]
+            answers = ask(client, {"admit": [typed_intent(item) for item in batch]})["problems"]
+            found += [f"{item[KEY]}: {one}" for item, problems in zip(batch, answers, strict=True) for one in problems]
+    return found
 
 
 def plan(client: Client, item: Mapping[str, Any]) -> Preview:

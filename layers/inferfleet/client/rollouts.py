@@ -3,16 +3,19 @@
 import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from pydantic import ValidationError
 
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
+from inferfleet.decide.render.spec_diff import Difference, spec_differences
 from inferfleet.model.api.rollout import Command, CommandAction
 from inferfleet.model.api.spec import EVERYWHERE
 from inferfleet.model.base import Json, problems
 from inferfleet.model.state import keys
 from inferfleet.model.state.endpoint import Endpoint
+from inferfleet.model.state.revision import Revision
 from inferfleet.model.state.rollout import Entry
 
 ANSWER_SECONDS = 60
@@ -96,6 +99,17 @@ def _record(client: Client, name: str) -> Endpoint:
 def history(client: Client, name: str) -> list[Entry]:
     """Oldest first."""
     return _record(client, name).releases.history
+
+
+def changes_in(client: Client, name: str, entries: Sequence[Entry]) -> dict[str, list[Difference]]:
+    """By revision: how it differs from the one before it, where both are still known."""
+    rows = client.state.load([keys.revision(name, entry.revision) for entry in entries]).values()
+    revisions = {row.id: row for row in rows if isinstance(row, Revision) and row.spec}
+    specs = [
+        (one.id, (one.spec or {}) | {"namespace": one.namespace} | ({"manifest": one.weights} if one.weights else {}))
+        for one in (revisions[entry.revision] for entry in entries if entry.revision in revisions)
+    ]
+    return {id: spec_differences(before, after) for (_, before), (id, after) in pairwise(specs)}
 
 
 def rollback(client: Client, name: str, to: str | None = None) -> Written:

@@ -18,6 +18,9 @@ EXPIRY = "expires"
 EVENT_SOURCE = "inferfleet"
 METRIC_NAMESPACE = "inferfleet"
 
+# Called by this alias, `operate` only reads. IAM can allow a caller the alias and not the function.
+READ_ALIAS = "read"
+
 
 class Metric(StrEnum):
     HEALTHY = "HealthyEndpoints"

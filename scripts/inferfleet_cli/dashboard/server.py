@@ -1,6 +1,7 @@
 """Serves the page and its data, to that page alone."""
 
 import json
+import secrets
 import socketserver
 import sys
 from http import HTTPStatus
@@ -47,7 +48,9 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__((LOOPBACK, port), _Handler)
         self.sources, self.static = sources, _static()
         port = self.server_address[1]
-        self.url = f"http://{LOOPBACK}:{port}/"
+        # Every user of the machine can reach the port, so each path starts with a secret of this run.
+        self.root = f"/{secrets.token_urlsafe(24)}"
+        self.url = f"http://{LOOPBACK}:{port}{self.root}/"
         self.hosts = {name if port == 80 else f"{name}:{port}" for name in (LOOPBACK, "localhost")}
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -63,8 +66,11 @@ class _Handler(BaseHTTPRequestHandler):
         """Every method passes here, also those that have no `do_` function."""
         if not super().parse_request():
             return False
-        if not self._from_our_page():
-            self._refuse(HTTPStatus.FORBIDDEN, f"This answers only its own page, at {self.server.url}")
+        root = self.server.root
+        knows_secret = secrets.compare_digest(self.path[: len(root) + 1].encode(), f"{root}/".encode())
+        self.path = self.path[len(root) :]
+        if not (knows_secret and self._from_our_page()):
+            self._refuse(HTTPStatus.FORBIDDEN, "This answers only its own page, at the URL that the command printed.")
         elif self.command != "GET":
             self._refuse(HTTPStatus.METHOD_NOT_ALLOWED, "The dashboard is read-only.")
         else:

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import yaml
@@ -19,6 +20,9 @@ def test_an_endpoints_life(fleet, tmp_path):
     assert [name, "HEALTHY", "4/4"] in [line.split()[:3] for line in fleet.cli("list").stdout.splitlines()]
     assert name in [item["endpoint_name"] for item in fleet.cli_json("list")]
     assert endpoint.path in fleet.cli("status", name).stdout
+    fleet.cli("stop", name, "--in", EU, "--wait")
+    assert (len(endpoint.pods()), endpoint.has_ready(0, EU)) == (2, True)
+    assert name in {one["endpoint"] for one in fleet.cli_json("events")}
     fleet.cli("stop", name, "--wait")
     assert endpoint.pods() == []
     assert fleet.cli_json("status", name)["status"]["state"] == "STOPPED"
@@ -30,10 +34,10 @@ def test_an_endpoints_life(fleet, tmp_path):
 
 def test_failures_exit_with_1_and_say_why(fleet):
     endpoint = fleet.endpoint(["sa-east-1"])
-    assert (
-        "no cluster in sa-east-1"
-        in fleet.cli("apply", "-f", "-", "--wait", stdin=json.dumps(endpoint.item), code=1).stdout
-    )
+    assert "no cluster in sa-east-1" in fleet.cli("apply", "-f", "-", stdin=json.dumps(endpoint.item), code=1).stderr
+    assert endpoint.stored() is None
+    endpoint.write()
+    assert "no cluster in sa-east-1" in fleet.cli("scale", endpoint.name, 2, "--wait", code=1).stdout
     assert "there is no endpoint nobody" in fleet.cli("scale", "nobody", 1, code=1).stderr
     assert "spec.replicas" in fleet.cli("scale", endpoint.name, 5000, code=1).stderr
     assert "no such installation" in fleet.cli("list", "--installation", "other", code=1).stderr
@@ -78,3 +82,15 @@ def test_restart_replaces_the_pods_of_one_region(fleet):
     assert "is not in ap-northeast-1" in fleet.cli("restart", endpoint.name, "--in", "ap-northeast-1", code=1).stderr
     assert fleet.cli_json("restart", endpoint.name, "--in", EU, "--wait")["status"]["state"] == "HEALTHY"
     assert (endpoint.pod_ids([US]), len(endpoint.pod_ids([EU]) - there)) == (here, 1)
+
+
+def test_the_read_only_policy_can_look_and_plan_and_change_nothing(fleet):
+    endpoint, env = fleet.serving(), fleet.credentials_with("ReadOnlyPolicy")
+    before, newer = endpoint.stored()["spec"], endpoint.item | {"spec": endpoint.item["spec"] | {"replicas": 2}}
+    planned = fleet.cli("plan", "-f", "-", "--exit-code", stdin=json.dumps(newer), env=env, code=3)
+    assert "replicas 1 -> 2" in planned.stdout
+    assert endpoint.name in fleet.cli("list", env=env).stdout
+    assert V1 in fleet.cli("history", endpoint.name, env=env).stdout
+    for line in (f"scale {endpoint.name} 2", f"cluster cordon {US}"):
+        assert re.search("AccessDenied|needs the OperatorPolicy", fleet.cli(*line.split(), env=env, code=1).stderr)
+    assert endpoint.stored()["spec"] == before

@@ -213,5 +213,8 @@ def test_plan_shows_what_a_file_would_do_and_does_nothing(fleet):
         "dnsPolicy" in plan({"pod_patch": {"spec": {"dnsPolicy": "x"}}}, code=1)["regions"][US]["dry_run"]["errors"][0]
     )
     assert "kube-system" in plan({}, code=1, namespace="kube-system")["refusal"]
-    assert "no change" in fleet.cli("plan", "-f", "-", stdin=json.dumps(endpoint.item)).stdout
+    assert "no change" in fleet.cli("plan", "-f", "-", "--exit-code", stdin=json.dumps(endpoint.item)).stdout
+    newer = json.dumps(endpoint.item | {"spec": endpoint.item["spec"] | {"image": V2}})
+    markdown = fleet.cli("plan", "-f", "-", "--exit-code", "-o", "markdown", stdin=newer, code=3).stdout
+    assert all(part in markdown for part in ("1 to change", f" -> {V2}", "USD an hour", f"then {US}: "))
     assert (specs(endpoint), endpoint.objects(kinds.DEPLOYMENT, EU)) == (before, [])

@@ -46,7 +46,7 @@ def test_totals_follow_the_filter_and_an_unknown_cost_is_never_zero(account, pag
         listed("embed", regions=[EU], gpus=8, cost_per_hour=None),
         listed("vision", "UNHEALTHY", "out of memory", cost_per_hour=10),
     )
-    page.goto("/")
+    page.goto("./")
     expect(names(page)).to_have_text(["vision", "chat", "embed"])
     expect(page.locator(".tile b")).to_have_text(["3", "8", "14", "≥ $15.00"])
     page.get_by_role("button", name="GPUs").click()
@@ -57,7 +57,7 @@ def test_totals_follow_the_filter_and_an_unknown_cost_is_never_zero(account, pag
     page.reload()
     expect(page.locator(".tile b")).to_have_text(["1", "2", "8", "unknown"])
     assert "$0" not in page.inner_text("main")
-    page.goto("/#/?q=memory")
+    page.goto("./#/?q=memory")
     expect(names(page)).to_have_text(["vision"])
 
 
@@ -65,7 +65,7 @@ def test_a_thousand_endpoints_are_all_counted_and_found_and_scanned_seldom(accou
     account.put(
         *(listed(f"model-{n:03}", "UNHEALTHY" if n == 777 else "HEALTHY", regions=[US, EU]) for n in range(1000))
     )
-    page.goto("/")
+    page.goto("./")
     expect(page.locator(".tile b")).to_have_text(["1,000", "4,000", "4,000", "$5,000.00"])
     expect(page.locator("#freshness")).to_contain_text("every 20 s")
     expect(names(page)).to_have_count(100)
@@ -81,7 +81,7 @@ def test_a_thousand_endpoints_are_all_counted_and_found_and_scanned_seldom(accou
 
 def test_the_keyboard_is_enough_and_an_update_leaves_the_focus_where_it_was(account, page):
     account.put(listed("chat-a"), listed("chat-b"), listed("other"))
-    page.goto("/")
+    page.goto("./")
     expect(names(page)).to_have_count(3)
     page.keyboard.type("/chat")
     page.keyboard.press("ArrowDown")
@@ -100,7 +100,7 @@ def test_it_says_when_aws_or_the_command_is_out_of_reach_and_keeps_what_it_had(a
         raise EndpointConnectionError(endpoint_url="http://127.0.0.1")
 
     account.put(listed("chat"))
-    page.goto("/")
+    page.goto("./")
     expect(names(page)).to_have_text(["chat"])
     client._dynamodb.meta.events.register("before-call", cut)
     expect(page.get_by_role("alert")).to_have_text(re.compile("Cannot reach AWS.*showing what was read at"))
@@ -136,7 +136,7 @@ def story(account, client, text):
 
 def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account, client, page):
     story(account, client, "some words")
-    page.goto("/#/endpoint?name=llm")
+    page.goto("./#/endpoint?name=llm")
     expect(page.locator(".wave > b")).to_have_text([US, f"{EU}, {AP}"])
     expect(page.locator("[aria-current=step]")).to_have_text("50% + approval")
     expect(page.locator(".comparison .line")).to_contain_text("failingthe canary's mean latency")
@@ -157,7 +157,7 @@ def test_an_endpoint_shows_its_rollout_plots_history_drift_and_placement(account
 
 def test_a_failed_check_shows_in_its_region_and_in_the_history(account, page):
     account.store(updated({"image": "repo/good:1"}, {"image": "repo/garbled:1"}))
-    page.goto("/#/endpoint?name=llm")
+    page.goto("./#/endpoint?name=llm")
     expect(page.locator("#regions tr", has_text=US)).to_contain_text("check sense failed")
     expect(page.locator("#history .checks").first).to_have_text(f"Checks in {US} failed check sense failed")
 
@@ -171,21 +171,21 @@ def test_peoples_text_stays_text(account, client, page):
         expect(page.locator("main :is(img, script), main a:not([href^='#/'])")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
-    page.goto("/")
+    page.goto("./")
     expect(names(page)).to_have_text([name, "llm"])
     intact()
     names(page).first.click()
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
     expect(page.locator("#regions .error").first).to_have_text(HOSTILE)
     intact()
-    page.goto("/#/endpoint?name=llm")
+    page.goto("./#/endpoint?name=llm")
     for card in ("regions", "history", "events", "drift", "placement"):
         expect(page.locator(f"#{card}")).to_contain_text(HOSTILE)
     intact()
 
 
 def test_an_empty_fleet_and_an_unknown_endpoint_say_so(page):
-    page.goto("/")
+    page.goto("./")
     expect(page.locator("main")).to_contain_text("There are no endpoints yet")
-    page.goto("/#/endpoint?name=gone")
+    page.goto("./#/endpoint?name=gone")
     expect(page.locator("main")).to_contain_text("There is no such endpoint")

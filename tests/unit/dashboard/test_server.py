@@ -14,7 +14,8 @@ from tests.unit.dashboard.account import ENDPOINTS, SECRET, STATE, awaiting_appr
 from tests.unit.installation import US
 
 
-def request(server, path, method="GET", **headers):
+def request(server, path, method="GET", root=None, **headers):
+    path = (server.root if root is None else root) + path
     connection = http.client.HTTPConnection(*server.server_address, timeout=30)
     try:
         connection.request(method, path, headers={name.replace("_", "-"): value for name, value in headers.items()})
@@ -55,6 +56,15 @@ def test_it_listens_on_loopback_and_serves_a_page_that_may_load_nothing_from_out
 def test_only_its_own_host_and_origin_are_answered(server, headers, status):
     sent = {name: value.format(port=server.server_address[1]) for name, value in headers.items()}
     assert request(server, "/api/fleet", **sent)[0] == status
+
+
+@pytest.mark.parametrize("path", ["/", "/main.js", "/api/fleet"])
+def test_nothing_is_answered_without_this_runs_secret(server, client, path):
+    with serving(client) as other:
+        for root in ("", other.root, server.root[:-1], server.root + "x"):
+            status, headers, body = request(server, path, root=root)
+            assert (status, server.root[1:] in f"{headers}{body}") == (403, False)
+    assert request(server, path)[1]["Referrer-Policy"] == "no-referrer"
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE", "OPTIONS", "HEAD", "BREW"])

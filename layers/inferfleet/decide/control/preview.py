@@ -9,8 +9,10 @@ from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.placement.regions import is_short_of_regions
 from inferfleet.decide.control.plan import plan
 from inferfleet.decide.control.report.phase import cluster_notes
+from inferfleet.decide.control.rollout.gate import freeze
 from inferfleet.decide.control.rollout.shares import shares
 from inferfleet.decide.control.rollout.targets import Target, final_target
+from inferfleet.decide.control.rollout.waves import all_waves
 from inferfleet.decide.control.snapshot import Snapshot
 from inferfleet.decide.render.spec_diff import changed_fields
 from inferfleet.model.api.preview import Preview, RegionPreview
@@ -18,6 +20,7 @@ from inferfleet.model.state.assignment import RevisionAssignment, Work
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import NO_PODS
 from inferfleet.model.state.revision import Revision, StoredManifest
+from inferfleet.model.state.rollout import ClusterPhase
 
 
 def preview(snapshot: Snapshot) -> tuple[Preview, dict[str, Work]]:
@@ -35,11 +38,16 @@ def preview(snapshot: Snapshot) -> tuple[Preview, dict[str, Work]]:
             target = final_target(record, cluster)
             works[cluster] = _settled_work(renderer, cluster, target)
             now = present.work(cluster, before.deployments[cluster]) if cluster in before.deployments else None
-            regions[_place(record, cluster)] = _compare(cluster, now, works[cluster], target.batch if target else 1)
+            compared = _compare(cluster, now, works[cluster], target.batch if target else 1)
+            regions[_place(record, cluster)] = _with_cost(before, record, deployment.region, compared)
     notes = [*_notes(before, record), *cluster_notes(snapshot, record)]
+    if (rollout := record.releases.active) and (frozen := freeze(snapshot, record, rollout)):
+        notes.append(frozen.message)
     notes += [f"{one.source} is not pinned yet, so its fetching is left out here" for one in effects.pin_requests]
     fits, placement = not is_short_of_regions(record), record.allocations.reasons
-    return Preview(endpoint_name=record.name, notes=notes, regions=regions, placement=placement, fits=fits), works
+    return Preview(
+        endpoint_name=record.name, notes=notes, steps=_steps(record), regions=regions, placement=placement, fits=fits
+    ), works
 
 
 def _place(record: Endpoint, cluster: str) -> str:
@@ -48,8 +56,36 @@ def _place(record: Endpoint, cluster: str) -> str:
     return region if record.allocations.homes.get(region, cluster) == cluster else f"{cluster} (leaving)"
 
 
+def _with_cost(before: Endpoint, record: Endpoint, region: str, preview: RegionPreview) -> RegionPreview:
+    status, placed = before.report.region_status.get(region), record.allocations.placed
+    now = status.cost_per_hour if status else 0.0
+    after = 0.0 if not preview.replicas_after else None
+    if status and status.gpus and now is not None and preview.gpus_after:
+        after = round(now / status.gpus * preview.gpus_after, 4)
+    elif placed and (choice := placed.choice(region)) and preview.replicas_after:
+        after = choice.cost_per_hour
+    return preview.model_copy(update={"cost_now": now, "cost_after": after})
+
+
+def _steps(record: Endpoint) -> list[str]:
+    rollout, intent = record.releases.active, record.accepted.intent
+    if rollout is None or intent is None:
+        return []
+    policy = intent.policy
+    stages = [f"{step.weight:g}%" + " and approval" * step.approve for step in policy.steps] + ["100%"]
+    if rollout.held and rollout.canary:
+        stages = [f"held at {rollout.canary.weight:g}%"]
+    stages = ["100%"] if rollout.skip_steps else ["checks"] * policy.has_checks + stages
+    waiting = [rollout.clusters[id].region for id in rollout.clusters_in(ClusterPhase.WAITING)]
+    waves = all_waves(policy.waves, waiting, rollout.waves_begun)
+    present = [f"{', '.join(rollout.clusters[id].region for id in rollout.wave)}: under way"] if rollout.wave else []
+    return present + [f"{', '.join(wave)}: {', '.join(stages)}" for wave in waves]
+
+
 def _notes(before: Endpoint, record: Endpoint) -> list[str]:
     notes = [f"revision {revision} has failed, and runs only if retried" for revision in record.releases.blocked]
+    if before.accepted.desired != "serve" and record.accepted.desired == "serve" and not before.gone:
+        notes.append("it is stopped, and this starts it; `desired_state: stopped` would keep it so")
     intent, override = record.accepted.intent, record.override
     if intent and override and override.overrules_item:
         notes.append(f"revision {intent.revision} was rolled back by a command, and runs only if retried")

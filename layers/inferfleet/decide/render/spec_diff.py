@@ -59,7 +59,7 @@ def _shown(path: Path, leaves: dict[Path, Any]) -> str | None:
     if path not in leaves or path[0] in _NAMED_ONLY:
         return None
     value = leaves[path]
-    if path[0] in _ARGUMENTS:
+    if path[0] in _ARGUMENTS and isinstance(value, list):
         env = [text for at, text in leaves.items() if at[0] == "env" and isinstance(text, str)]
         return _command_line(value, [text for text in env if len(text) >= SHORTEST_SECRET])
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -10,6 +10,7 @@ from inferfleet.adapters.store.items import Row
 from inferfleet.adapters.store.records import unpack
 from inferfleet.decide.control.preview import preview
 from inferfleet.decide.control.signals import Pruned
+from inferfleet.decide.render.admission import check
 from inferfleet.flows.control.converge import Control
 from inferfleet.model.api.doctor import CHECKS, Check, completed, silent
 from inferfleet.model.api.preview import DryRun, Preview
@@ -61,6 +62,11 @@ def preview_item(control: Control, typed_item: Json) -> tuple[Preview, dict[str,
     return control.decide(preview, replace(control.read_one(row.name).snapshot, item=row.item))
 
 
+def refusals(control: Control, typed_items: list[Json]) -> Json:
+    """What the settings hold against each item."""
+    return {"problems": [check(Row(item).item, control.settings)[1] for item in typed_items]}
+
+
 def plan_item(control: Control, typed_item: Json) -> Json:
     (result, works), request_id = preview_item(control, typed_item), uuid.uuid4().hex
     for cluster, work in works.items():
@@ -83,7 +89,7 @@ def check_clusters(control: Control, clusters: list[str]) -> Json:
     for request_id, (cluster, function) in asked.items():
         silence = {"route home": [silent(settings, cluster, function, PATIENCE_SECONDS)]}
         checks += answers.get(request_id) or completed(settings, cluster, function, silence)
-    return {"checks": [check.model_dump(mode="json") for check in checks]}
+    return {"checks": [one.model_dump(mode="json") for one in checks]}
 
 
 def check_drift(control: Control) -> Json:

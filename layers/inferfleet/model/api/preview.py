@@ -28,6 +28,9 @@ class RegionPreview(BaseModel):
     gpus_now: int
     gpus_after: int
     gpus_at_peak: int
+    cost_now: float | None = None
+    cost_after: float | None = None
+    """In USD an hour: that of the plan for a new region, and otherwise at the present price of a GPU."""
     dry_run: DryRun = DryRun()
 
 
@@ -35,6 +38,8 @@ class Preview(BaseModel):
     endpoint_name: str
     refusal: str | None = None
     notes: list[str] = []
+    steps: list[str] = []
+    """What the rollout that this starts, or the one under way, has yet to do."""
     placement: list[PlacementStatus] = []
     fits: bool = True
     regions: dict[str, RegionPreview] = {}

@@ -1,4 +1,4 @@
-"""A time of the day, week or year that begins and ends by cron expressions."""
+"""Times of the day, week or year: those of an autoscaling schedule, and those of a freeze."""
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -48,6 +48,29 @@ def _cron(text: str) -> str:
 Cron = Annotated[Word, AfterValidator(_cron)]
 
 
+def _cron_or_time(text: str) -> str:
+    try:
+        return datetime.fromisoformat(text).isoformat()
+    except ValueError:
+        if len(text.split()) != 5:
+            raise ValueError("must be a time such as 2027-12-20T18:00, or a cron expression of five fields") from None
+    return _cron(text)
+
+
+def _last(moment: str, zone: str, now: float) -> float:
+    """When a time or a cron expression last came. It is 0 if that is still to come."""
+    if " " not in moment:
+        return at if (at := _once(moment, zone).timestamp()) <= now else 0
+    # The search goes back from just before the moment that it is given.
+    after = (datetime.fromtimestamp(now, UTC) + timedelta(seconds=1)).astimezone(ZoneInfo(zone))
+    return next(CronSim(moment, after, reverse=True)).timestamp()
+
+
+def _once(moment: str, zone: str) -> datetime:
+    at = datetime.fromisoformat(moment)
+    return at if at.tzinfo else at.replace(tzinfo=ZoneInfo(zone))
+
+
 class Schedule(Written):
     start: Cron = Field(
         description="When it begins, such as `0 8 * * mon-fri`. Allow for the time that pods take to load."
@@ -63,7 +86,29 @@ class Schedule(Written):
         return self
 
     def is_on(self, now: float) -> bool:
-        # The search goes back from just before the moment that it is given.
-        moment = (datetime.fromtimestamp(now, UTC) + timedelta(seconds=1)).astimezone(ZoneInfo(self.timezone))
-        started, ended = (next(CronSim(cron, moment, reverse=True)).timestamp() for cron in (self.start, self.end))
-        return started > ended
+        return _last(self.start, self.timezone, now) > _last(self.end, self.timezone, now)
+
+
+class Freeze(Written):
+    start: Annotated[Word, AfterValidator(_cron_or_time)] = Field(
+        description="A time such as `2027-12-20T18:00`, or a cron expression such as `0 16 * * fri`."
+    )
+    end: Annotated[Word, AfterValidator(_cron_or_time)] = Field(description="Of the same kind. A date is its midnight.")
+    timezone: Annotated[Word, AfterValidator(_zone)] = Field("UTC", description="Such as `America/New_York`.")
+    reason: Word | None = Field(None, max_length=200, description="Shown in the status of a rollout that waits.")
+
+    @model_validator(mode="after")
+    def _lasts(self) -> Self:
+        if (" " in self.start) != (" " in self.end):
+            raise ValueError("start and end must both be times, or both be cron expressions")
+        once = " " not in self.start
+        if self.start == self.end or (once and _once(self.start, self.timezone) >= _once(self.end, self.timezone)):
+            raise ValueError("end must come after start")
+        return self
+
+    def until(self, now: float) -> datetime | None:
+        """When it ends, if it is in force."""
+        if _last(self.start, self.timezone, now) <= _last(self.end, self.timezone, now):
+            return None
+        present = datetime.fromtimestamp(now, ZoneInfo(self.timezone))
+        return next(CronSim(self.end, present)) if " " in self.end else _once(self.end, self.timezone)

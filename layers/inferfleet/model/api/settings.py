@@ -10,6 +10,7 @@ from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from inferfleet.model.api.company import MOST_TOPICS, AwsTags, Boundary, TopicArn, parts_of
 from inferfleet.model.api.router import Router, WrittenDomain, as_router
+from inferfleet.model.api.schedule import Freeze
 from inferfleet.model.api.weights import is_s3
 from inferfleet.model.base import (
     REGION,
@@ -269,6 +270,9 @@ class Settings(Written):
     tags: AwsTags = Field({}, description="AWS tags for the stacks, and for each resource that takes them.")
     alarm_topics: Annotated[list[TopicArn], Unique] = Field(
         [], description="Existing SNS topics. Alarms notify those of their region, and their stack makes none."
+    )
+    freezes: list[Freeze] = Field(
+        [], max_length=50, description="[Times](rollouts.md#freezes) in which no new rollout begins."
     )
     endpoint_metrics: bool = Field(False, description="Also publish `State` per endpoint, at $0.30 a month each.")
     timings: Timings = Field(Timings(), description="Sweep, hold and drain times.")

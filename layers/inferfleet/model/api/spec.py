@@ -135,8 +135,13 @@ class Spec(Written):
     command: Annotated[Arguments, REPLACE] = Field(
         [], description="Replaces the entrypoint. With it, the preset adds no argument."
     )
-    args: Annotated[Arguments, REPLACE] = Field([], description="Merged with the preset's by flag; yours win.")
-    env: Annotated[Env, REPLACE] = Field({}, description="Variables: text, or `{secret, key}`.")
+    args: Annotated[Arguments, REPLACE] = Field(
+        [],
+        description="Merged with the preset's by flag; yours win. `$(NAME)` becomes that variable, and `$$` one `$`.",
+    )
+    env: Annotated[Env, REPLACE] = Field(
+        {}, description="Variables: text, or `{secret, key}`. `$(NAME)` and `$$` work as in `args`."
+    )
     env_from_secrets: Annotated[list[ObjectName], SetOrList, REPLACE] = Field(
         [], description="Secrets whose every key becomes a variable."
     )

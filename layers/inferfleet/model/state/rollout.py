@@ -11,6 +11,7 @@ from inferfleet.model.state.accepted import HeldCanary
 from inferfleet.model.state.base import Stored
 
 Outcome = Literal["started", "completed", "failed", "superseded", "rolled_back"]
+Waivable = Literal["outage", "freeze"]
 
 
 class RolloutState(StrEnum):
@@ -92,6 +93,7 @@ class Rollout(Stored):
     """The revision that is rolled back, if this rollout returns to an earlier one."""
     despite_outage: bool = False
     """A person chose to go on, though the other regions do not serve."""
+    despite_freeze: bool = False
     attempt: int = 0
     """How many of its Step Functions executions have died."""
     token: str | None = None

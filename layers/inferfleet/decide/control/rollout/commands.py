@@ -62,7 +62,7 @@ def _run(snapshot: Snapshot, record: Endpoint, intent: Intent, command: Command)
             return after(Paused()), "paused"
         case "resume":
             wait = gate(snapshot, record, rollout) if rollout.state is RolloutState.RUNNING else None
-            return after(Resumed(despite_outage=bool(wait and wait.outage))), "resumed"
+            return after(Resumed(wait.waivable if wait else None)), "resumed"
         case "promote" if rollout.held:
             override = Override(item_revision=intent.revision, revision=rollout.revision, rollback=False)
             advice = "make it the spec too, since a change to the spec replaces it"

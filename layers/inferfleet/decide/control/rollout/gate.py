@@ -14,14 +14,14 @@ from inferfleet.model.state.analysis import Verdict
 from inferfleet.model.state.checks import CheckProgress
 from inferfleet.model.state.deployment import ClusterDeployment
 from inferfleet.model.state.endpoint import Endpoint
-from inferfleet.model.state.rollout import ClusterPhase, Rollout, RolloutState
+from inferfleet.model.state.rollout import ClusterPhase, Rollout, RolloutState, Waivable
 
 
 class Wait(NamedTuple):
     phase: Phase
     message: str
-    outage: bool = False
-    """It waits only because the step would change the last region that serves."""
+    waivable: Waivable | None = None
+    """What it waits for, if `resume` may set that aside."""
 
 
 class Watched(NamedTuple):
@@ -92,6 +92,8 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
     clusters, step = watched(snapshot, record, rollout), rollout.step
     if rollout.state is RolloutState.PAUSED:
         return Wait("paused", "paused until `rollout resume`")
+    if frozen := freeze(snapshot, record, rollout):
+        return frozen
     if blind := next(filter(None, (_blindness(snapshot, rollout, cluster) for cluster in clusters)), None):
         return Wait("paused", blind)
     if rollout.held and step is None and not rollout.clusters_in(ClusterPhase.WAITING):
@@ -103,6 +105,26 @@ def gate(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
     if step and step.approval == "required":
         return Wait("awaiting_approval", f"step {step.number} has passed and waits for approval")
     return _outage(snapshot, record, rollout)
+
+
+def freeze(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | None:
+    """A freeze holds only a rollout that has not begun. It holds no rollback, and no start of what was stopped."""
+    override = record.override
+    going_back = rollout.reverts or rollout.revision == record.releases.stable or (override and override.rollback)
+    stopped = any(
+        one.scaled_to_zero
+        for id, one in record.deployments.items()
+        if id in rollout.clusters and record.allocations.clusters[id].replicas
+    )
+    if rollout.steps or rollout.despite_freeze or going_back or stopped:
+        return None
+    for one in snapshot.settings.freezes:
+        if end := one.until(snapshot.now):
+            what = f"a freeze{f' ({one.reason})' if one.reason else ''} holds new rollouts"
+            return Wait(
+                "paused", f"{what} until {end:%Y-%m-%d %H:%M %Z}; `rollout resume` goes on despite it", "freeze"
+            )
+    return None
 
 
 def _blindness(snapshot: Snapshot, rollout: Rollout, cluster: Watched) -> str | None:
@@ -182,4 +204,4 @@ def _outage(snapshot: Snapshot, record: Endpoint, rollout: Rollout) -> Wait | No
         return None
     here, there = (", ".join(sorted(snapshot.clusters[id].region for id in ids)) for ids in (serving, others))
     advice = "it goes on when that is mended, or after `rollout resume`"
-    return Wait("paused", f"only {here} serves, since {there} has no ready replica; {advice}", outage=True)
+    return Wait("paused", f"only {here} serves, since {there} has no ready replica; {advice}", "outage")

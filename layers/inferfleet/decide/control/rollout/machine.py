@@ -11,7 +11,7 @@ from typing import assert_never
 from inferfleet.decide.control.rollout import steps
 from inferfleet.model.api.rollout import RolloutPolicy
 from inferfleet.model.state.accepted import HeldCanary
-from inferfleet.model.state.rollout import ClusterPhase, ClusterProgress, Rollout, RolloutState, StepRun
+from inferfleet.model.state.rollout import ClusterPhase, ClusterProgress, Rollout, RolloutState, StepRun, Waivable
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Paused:
 
 @dataclass(frozen=True)
 class Resumed:
-    despite_outage: bool
+    despite: Waivable | None
 
 
 @dataclass(frozen=True)
@@ -128,8 +128,12 @@ def transition(rollout: Rollout, event: Event) -> Rollout:
             return _with_step(rollout, rollout.steps[-1].but(approval="given"))
         case Paused():
             return rollout.but(state=RolloutState.PAUSED)
-        case Resumed(despite_outage):
-            return rollout.but(state=RolloutState.RUNNING, despite_outage=rollout.despite_outage or despite_outage)
+        case Resumed(despite):
+            return rollout.but(
+                state=RolloutState.RUNNING,
+                despite_outage=rollout.despite_outage or despite == "outage",
+                despite_freeze=rollout.despite_freeze or despite == "freeze",
+            )
         case Promoted():
             step, rollout = (
                 rollout.step,
