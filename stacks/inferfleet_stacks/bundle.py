@@ -39,6 +39,7 @@ SERVICES = (
     "dynamodb",
     "ec2",
     "eks",
+    "elbv2",
     "events",
     "lambda",
     "pricing",

@@ -1,5 +1,6 @@
 import json
 import platform
+import re
 import subprocess
 import sys
 import zipfile
@@ -47,6 +48,14 @@ def test_the_layer_alone_satisfies_the_handlers(built: bundle.Bundle, apps: Apps
         [sys.executable, "-I", "-S", "-c", IMPORT_EVERYTHING, *arguments], env=env, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_layer_describes_every_service_that_the_functions_name() -> None:
+    root = Path(__file__).parents[2]
+    files = [*root.glob("lambdas/**/*.py"), *root.glob("layers/inferfleet/*/**/*.py")]
+    text = "".join(file.read_text() for file in files if "client" not in file.parts)
+    named = set(re.findall(r'\b_?clients?\((?:[\w.()]+, )?"([a-z0-9-]+)"', text))
+    assert {"elbv2", "dynamodb"} <= named <= set(bundle.SERVICES)
 
 
 def test_the_code_carries_only_the_settings_that_were_written(built: bundle.Bundle) -> None:

@@ -116,7 +116,7 @@ def test_a_directory_of_other_files_is_refused(tmp_path: Path) -> None:
     ("options", "cause"),
     [
         ({"regions": []}, "at least one region"),
-        ({"regions": ["us-east-1", "US-EAST-1"]}, "each region once"),
+        ({"regions": ["us-east-1", "US-EAST-1"]}, "each cluster once"),
         ({"regions": ["../up"]}, "must be an AWS region"),
         ({"gpus": -1}, "number of GPUs"),
         ({"overrides": {"timings": {"sweep_second": 2}}}, "did you mean sweep_seconds"),

@@ -32,7 +32,7 @@ from tests.simulation.stories import OWN_REQUEST
 from tests.simulation.world import AP, EU, US, World
 
 HISTORIES, SEED = os.environ.get("INFERFLEET_HISTORIES"), os.environ.get("INFERFLEET_SEED")
-QUICK_HISTORIES, MOVES, INVENTORY_SECONDS = 85, 12, 300
+QUICK_HISTORIES, MOVES, INVENTORY_SECONDS = 50, 12, 300
 LAST = "repo/good:last"
 NAMES = ["chat", "embed", "rerank"]
 

@@ -89,7 +89,7 @@ class Inspection(BaseModel, frozen=True):
     waves: list[Wave]
     """Of the present or last rollout, as are the steps and the comparisons."""
     steps: list[WaveStep]
-    """Of the present wave."""
+    """Of the present wave. A rollout that has ended has only those that it took."""
     comparisons: list[Comparison]
     history: list[HistoryEntry]
     """Newest first, as are the events."""
@@ -161,13 +161,15 @@ def _waves(record: Endpoint, rollout: Rollout) -> list[Wave]:
     named, clusters = record.accepted.intent.policy.waves if record.accepted.intent else [], rollout.clusters.values()
     begun = ([one for one in clusters if one.wave == number] for number in range(1, rollout.waves_begun + 1))
     left = [one.region for one in clusters if one.phase is ClusterPhase.WAITING]
+    # The item's waves may have changed since a rollout ended.
+    ahead = all_waves(named, left, rollout.waves_begun) if record.releases.active else [left] * bool(left)
     return [
         *(
             Wave(regions=[one.region for one in wave], progress="present" if wave[0].in_wave else "done")
             for wave in begun
             if wave
         ),
-        *(Wave(regions=wave, progress="ahead") for wave in all_waves(named, left, rollout.waves_begun)),
+        *(Wave(regions=wave, progress="ahead") for wave in ahead),
     ]
 
 
@@ -184,6 +186,8 @@ def _steps(record: Endpoint, rollout: Rollout) -> list[WaveStep]:
         )
         for step in rollout.steps_of_wave
     ]
+    if not record.releases.active:
+        return steps
     steps += [
         WaveStep(weight=one.weight, approve=one.approve, progress="ahead") for one in upcoming(rollout, intent.policy)
     ]

@@ -1,7 +1,9 @@
 """What each view reads, and how often."""
 
+import contextlib
 import functools
 import threading
+import time
 
 from botocore.exceptions import ClientError
 
@@ -39,14 +41,22 @@ class Sources:
             return self._feed_of(name)
 
     def _fleet(self) -> Json:
-        return self._where | {"endpoints": [views.row(item) for item in self._client.list()]}
+        return self._where | {"endpoints": [views.row(item) for item in self._client.list(*views.LISTED)]}
 
     def _endpoint(self, name: str) -> Json:
         if (item := self._client.find(name)) is None:
-            return self._where | {"endpoint": None}
+            return self._where | {"endpoint": None, "restore": self._restore(name)}
         shown: Json = self._where | {"endpoint": views.detail(item)}
         try:
             return shown | {"inspection": self._inspector.inspect(name).model_dump(mode="json")}
         except (InferfleetError, ClientError) as error:
             # Someone who may read only the items still gets their status.
             return shown | {"inspection": None, "uninspected": str(error)}
+
+    def _restore(self, name: str) -> Json | None:
+        """How a deleted endpoint is brought back, and until when."""
+        with contextlib.suppress(InferfleetError, ClientError):
+            tombstone = self._client.state.endpoint(name).accepted.tombstone
+            if tombstone and tombstone.expires > time.time():
+                return {"until": tombstone.expires, "command": f"inferfleet restore {name}"}
+        return None

@@ -90,6 +90,7 @@ def test_concurrent_placements_cannot_both_take_the_last_gpus_or_pass_the_limit(
         assert why in str(statuses)
 
 
+@pytest.mark.slow
 def test_a_drain_moves_placed_endpoints_new_before_old_and_they_stay(fleet):
     endpoint, explicit = placed(fleet, A10G_ONLY), fleet.serving([US])
     is_only_in(endpoint, US)
@@ -112,6 +113,7 @@ def test_a_drain_moves_placed_endpoints_new_before_old_and_they_stay(fleet):
     assert "g5.48xlarge" in fleet.cli("cluster", "list").stdout
 
 
+@pytest.mark.slow
 def test_failover_from_a_cluster_that_stays_unavailable(fleet):
     endpoint = placed(fleet, A10G_ONLY)
     is_only_in(endpoint, US)
@@ -141,6 +143,7 @@ def test_region_overrides(fleet):
     assert pods < endpoint.pod_ids([US, EU])
 
 
+@pytest.mark.slow
 def test_on_demand_covers_for_lost_spot_and_is_given_back(fleet):
     endpoint = fleet.serving(replicas=4, capacity_type="mixed")
 

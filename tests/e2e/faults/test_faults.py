@@ -76,6 +76,7 @@ def test_an_api_that_throttles_or_hangs(fleet, state):
     endpoint.reaches("HEALTHY")
 
 
+@pytest.mark.slow
 def test_dynamodb_throttling_slows_a_rollout_and_loses_nothing(fleet):
     with fleet.aws_fault(throttled=0.15):
         endpoint = fleet.serving(BOTH)
@@ -94,6 +95,7 @@ def test_far_regions_cold_functions_and_many_batches_lose_nothing(fleet):
         endpoint.has_ready(2, EU)
 
 
+@pytest.mark.slow
 def test_with_the_stream_lost_writes_still_arrive_and_a_missing_row_keeps_serving(fleet):
     vanishing = fleet.serving()
     with losing_the_stream(fleet):

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from inferfleet.model import kinds
 from inferfleet_sandbox.remote import until
 from tests.e2e.harness import US, V2
@@ -59,6 +61,7 @@ def test_a_queue_fed_endpoint_scales_to_zero_wakes_and_still_proves_a_new_revisi
     )
 
 
+@pytest.mark.slow
 def test_the_count_carries_through_rollouts_rollbacks_and_switching_off(fleet):
     endpoint = fleet.serving(replicas=2)
     metric, fill = queue(fleet, endpoint.name)
@@ -76,6 +79,7 @@ def test_the_count_carries_through_rollouts_rollbacks_and_switching_off(fleet):
     endpoint.write({"replicas": "auto", "autoscaling": None}).has_ready(1)
 
 
+@pytest.mark.slow
 def test_a_rollouts_surge_pod_is_no_load(fleet):
     autoscaling = BRISK | {"min_replicas": 2, "metrics": [{"type": "memory", "target": 60}]}
     endpoint = fleet.serving(

@@ -183,7 +183,7 @@ def test_orphans_with_no_item_are_reported_and_removed_only_by_prune(fleet):
     (original,) = json.loads(json.dumps(model.objects(DEPLOYMENT)).replace(model.name, orphan.name))
     copy = {key: original["metadata"][key] for key in ("name", "labels", "annotations")}
     fleet.clusters[EU].request("POST", DEPLOYMENT.path("gco-inference"), {"metadata": copy, "spec": original["spec"]})
-    assert {"endpoint": orphan.name, "region": EU} in fleet.cli_json("drift", "check")["orphans"]
+    assert {"endpoint": orphan.name, "region": EU, "cluster": EU} in fleet.cli_json("drift", "check")["orphans"]
     fleet.sweeps_pass(1, EU)
     assert len(orphan.pods(EU)) == 1
     assert fleet.cli_json("drift", "prune", orphan.name) == [{"endpoint": orphan.name, "region": EU}]

@@ -59,6 +59,7 @@ def test_a_failing_canary_is_rolled_back_and_stays_so_until_retried(fleet):
     until(lambda: V2 in endpoint.images())
 
 
+@pytest.mark.slow
 def test_a_slow_canary_is_rolled_back(fleet):
     endpoint = fleet.serving(replicas=2, env={"SIM_TOKEN_MS": 2})
     with endpoint.load(per_second=200, workers=16):
@@ -100,6 +101,7 @@ def test_an_earlier_wave_stays_under_watch_and_its_failure_rolls_back_every_regi
         )
 
 
+@pytest.mark.slow
 def test_commands_by_item_run_once_and_only_on_the_step_that_they_name(fleet):
     endpoint = fleet.serving([US, EU])
     gated = GATED | {"waves": [[EU], [US]]}
@@ -135,6 +137,7 @@ def test_abort_loses_no_request(fleet):
     assert endpoint.images() == [V1] * 4
 
 
+@pytest.mark.slow
 def test_rollback_needs_no_canary(fleet):
     endpoint = fleet.serving()
     first = endpoint.stored()["status"]["revision"]
@@ -151,6 +154,7 @@ def test_rollback_needs_no_canary(fleet):
     until(lambda: V2 in endpoint.images())
 
 
+@pytest.mark.slow
 def test_a_newer_spec_supersedes_and_scale_and_regions_change_on_the_way(fleet):
     endpoint = fleet.serving(replicas=2)
     with endpoint.load() as counts, endpoint.pod_history() as pods:

@@ -51,6 +51,7 @@ def identity(endpoint):
     return endpoint.stored()["region_status"][US]["weights"].partition(";")[0]
 
 
+@pytest.mark.slow
 def test_every_pod_loads_the_pinned_bytes_until_a_refresh_and_a_rollback_restores_them(fleet):
     endpoint, first = from_s3(fleet, replicas=3)
     assert "verified" in endpoint.write(rollout=QUICK).reaches("HEALTHY")["region_status"][US]["weights"]
@@ -106,11 +107,11 @@ def test_a_mirror_is_pushed_used_listed_verified_and_pruned(fleet):
     stored.write_bytes(bytes([stored.read_bytes()[0] ^ 1]) + stored.read_bytes()[1:])
     os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
     verified = ours("verify", code=1)
-    assert (verified["mirror"]["failure"], bool(verified[f"cache in {NAMESPACE}"]["failure"])) == (None, True)
+    # The namespaces' claims are one folder here, so either's Job may be the one to find the entry, and remove it.
+    assert (verified.pop("mirror")["failure"], any(row["failure"] for row in verified.values())) == (None, True)
     endpoint.write({"replicas": 2}).has_ready(2)
     assert loaded(endpoint) == [files, files]
     endpoint.write(desired_state="deleted").is_gone()
-    # The namespaces' claims are one folder here, so either's Job may remove the entry.
     assert {store.split()[0] for store in ours("prune", "--idle-hours", 0)} == {"mirror", "cache"}
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferfleet.decide.cluster.drift.findings import track
+from inferfleet.decide.cluster.drift.findings import findings, track
 from inferfleet.decide.cluster.drift.ownership import differences, taking_over
 from inferfleet.decide.cluster.objects.changes import changes
 from inferfleet.decide.cluster.objects.desired import desired_objects
@@ -107,3 +107,15 @@ def test_a_field_that_keeps_coming_back_is_repaired_ever_more_seldom():
         drift = track(work().assignment, [], drift, 60, now)
     assert holds == [0, 0, 0, 120, 240, 480, 960]
     assert track(work().assignment, [finding], drift, 60, now + 3600).strikes == 0
+
+
+def test_a_finding_has_its_values_unless_they_may_be_secret():
+    given = work()
+    [ref] = (ref for ref in desired_objects(given, "test") if ref.kind is kinds.DEPLOYMENT)
+    live = edit(applied(WANTED), replicas=3, paused=True, token="s3cr3t")
+    found = findings(given.assignment, {ref: WANTED}, {ref: live})
+    assert {one.field: (one.wanted, one.found) for one in found} == {
+        "spec.replicas": ("1", "3"),
+        "spec.paused": (None, "true"),
+        "spec.token": (None, None),
+    }

@@ -1,4 +1,5 @@
 import re
+from datetime import UTC, datetime
 
 import pytest
 from botocore.exceptions import EndpointConnectionError
@@ -7,7 +8,10 @@ from playwright.sync_api import expect
 from inferfleet.model.state.drift import Drift, DriftFinding, Sighting
 from inferfleet_bench.browser import CHROMIUM, chromium
 from inferfleet_cli.dashboard import sources
+from tests.simulation import stories
 from tests.simulation.product import simulated
+from tests.simulation.stories import BAD, CRASH, NEW, start, waiting_at
+from tests.simulation.world import World
 from tests.unit.dashboard.account import HOSTILE, NAME, SECRET, awaiting_approval, listed, rollout_id, updated
 from tests.unit.installation import AP, EU, US
 
@@ -189,3 +193,93 @@ def test_an_empty_fleet_and_an_unknown_endpoint_say_so(page):
     expect(page.locator("main")).to_contain_text("There are no endpoints yet")
     page.goto("./#/endpoint?name=gone")
     expect(page.locator("main")).to_contain_text("There is no such endpoint")
+
+
+def on_call(account):
+    """The real decisions' items for a fleet with every kind of trouble."""
+    with simulated():
+        world = World(gpus=10)
+        plain = {"labels": {"team": "search"}}
+        ends = {
+            name: start(world, stories.item(regions, rollout) | plain, name)
+            for name, regions, rollout in [
+                ("chat-approval", [US], waiting_at(50)),
+                ("chat-paused", [US], waiting_at(50)),
+                ("embeddings-for-the-product-catalogue-in-every-language-bad", [US], None),
+                ("embeddings-for-the-product-catalogue-in-every-language-dark", [US, AP], None),
+                ("hotfix", [AP, US], None),
+                ("huge", [EU], None),
+            ]
+        }
+        ends["calm"] = start(world, stories.item([US]) | {"labels": {"team": "searchlight"}}, "calm")
+        world.set_reachable(AP, False)
+        for name, endpoint in ends.items():
+            if name.startswith(("chat", "hotfix")) or name.endswith("bad"):
+                endpoint.set(image=BAD if name.endswith("bad") else NEW)
+        ends["huge"].set(replicas=12)
+        world.run(900)
+        ends["chat-paused"].command("pause")
+        world.run(60)
+    account.put(*(endpoint.item for endpoint in ends.values()))
+
+
+def test_the_fleet_says_what_needs_a_person_and_with_which_command(account, page):
+    on_call(account)
+    page.goto("./")
+    expect(page.locator("#needs .command")).to_have_text(
+        [
+            "inferfleet doctor",
+            "inferfleet cluster list",
+            "inferfleet rollout approve chat-approval",
+            "inferfleet rollout resume chat-paused",
+            f"inferfleet rollout skip hotfix --in {AP}",
+            re.compile("inferfleet history embeddings-.*-bad"),
+        ]
+    )
+    expect(page.locator("#needs li").first).to_contain_text("Its 2 endpoints may still serve")
+    expect(page.locator("#pods small")).to_contain_text("2 out of sight")
+    expect(page.get_by_role("row", name="language-dark").locator(".badge")).to_have_text("unreachable")
+    expect(page.get_by_role("row", name="chat-approval").locator(".badge")).to_have_text("awaiting approval")
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        cut = "one.scrollWidth > one.clientWidth + 1 || one.getBoundingClientRect().right > innerWidth"
+        hidden = f"cells => cells.filter(one => {cut}).length"
+        assert page.locator("#fleet tbody :is(th, p, .state)").evaluate_all(hidden) == 0
+        page.screenshot(path=f"/tmp/fleet{width}.png", full_page=True)
+    for search, found in {"team=searchlight": ["calm"], "healthy": ["calm"], "no room": ["huge"], EU: ["huge"]}.items():
+        page.get_by_role("searchbox").fill(search)
+        expect(names(page)).to_have_text(found)
+
+
+def test_spare_pods_hide_no_dead_ones_and_sleep_and_repairs_show(account, page):
+    account.put(
+        listed("down", replicas_ready=0),
+        listed("surging", replicas_ready=4, drifted_at=datetime.now(UTC).isoformat()),
+        listed("rare", replicas_ready=0, replicas_desired=0),
+    )
+    page.goto("./")
+    expect(page.locator("#pods dd")).to_have_text("2of 4 asked for")
+    expect(page.get_by_role("row", name="rare")).to_contain_text("asleep")
+    expect(page.get_by_role("row", name="surging")).to_contain_text("drift repaired")
+
+
+def test_an_ended_rollout_shows_what_it_did_and_a_deleted_endpoint_its_way_back(account, page):
+    world = updated({"image": CRASH}, steps=[{"weight": 10}])
+    account.store(world)
+    page.goto("./#/endpoint?name=llm")
+    expect(page.locator(".facts")).to_contain_text("Revision")
+    assert "Stable revision" not in page.inner_text(".facts")
+    with simulated():
+        world.endpoint().put(stories.item())
+        world.settle()
+        world.endpoint().put(stories.item(rollout={"steps": [{"weight": 10}, {"weight": 50}]}, image=BAD))
+        world.settle()
+        world.endpoint().edit(rollout={"steps": [{"weight": 33}]})
+        world.settle()
+        account.store(world)
+        expect(page.locator(".facts")).to_contain_text("Stable revision")
+        expect(page.locator(".steps li")).to_have_text(["10%"])
+        world.endpoint().edit(desired_state="deleted")
+        world.settle()
+    account.store(world)
+    expect(page.locator("main")).to_contain_text("inferfleet restore llm brings it back")

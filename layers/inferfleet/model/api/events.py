@@ -29,7 +29,8 @@ MEANINGS = {
     EventType.COMMAND: "A `rollout.command` ran or was turned down. Has `id`, `action`, `accepted`, `message`.",
     EventType.RESTARTED: "An execution died and another goes on from its step. Has `revision`, `ended_execution`.",
     EventType.REPLICA_FREED: "There is no spare GPU, so an old replica makes room. Has `region`.",
-    EventType.DRIFT: "Someone else changed an object. Has `region`, `object`, `field`, `change`, `manager`, `mode`.",
+    EventType.DRIFT: "Someone else changed an object. Has `region`, `object`, `field`, `change`, `manager`, `mode`, "
+    "and `wanted` and `found` unless they may be secret.",
     EventType.DRIFT_FIGHT: "Another controller keeps undoing repairs. Has `region`, `message`.",
     EventType.PLACED: "The chosen regions changed. Has `regions`, and `rejections` by region.",
     EventType.SCALED: "The autoscaler changed a count. Has `region`, `before`, `replicas`, `reason`.",

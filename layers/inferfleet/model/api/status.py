@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from inferfleet.checks.plan import Outcome
-from inferfleet.model.failure import Failure
+from inferfleet.model.failure import Code, Failure
 
 
 class State(StrEnum):
@@ -80,6 +80,8 @@ class RegionStatus(BaseModel):
     replicas_desired: int = Field(description="Pods asked for.")
     last_sync: str = Field(description="When this entry last changed.")
     error: str | None = Field(description="What is wrong or holds things up, also while there is still hope.")
+    code: Code | None = Field(None, description="The [failure code](failures.md) of `error`.")
+    stale: bool = Field(False, description="The cluster is not heard from, so the counts are the last known.")
     endpoint_url: str | None = Field(description="The gateway's URL and path; without one, the Service's.")
     revision: str | None = Field(description="The promoted revision.")
     canary: CanaryStatus | None = Field(None, description="While two revisions serve.")
@@ -90,6 +92,7 @@ class RegionStatus(BaseModel):
     weights: str | None = Field(None, description="Where the pods got their weights, or why the engine loads them.")
     scaling: str | None = Field(None, description="Why the autoscaler has this count.")
     drift: list[str] = Field([], description="What others changed that is not repaired, and why not.")
+    drifted_at: str | None = Field(None, description="When drift was last found, even if it was repaired.")
 
 
 class RolloutStatus(BaseModel):

@@ -10,8 +10,6 @@ Alteration = Literal["changed", "added", "removed", "deleted"]
 
 
 class DriftFinding(Stored):
-    """A finding names no value, since that may be an env value."""
-
     object: str
     field: str
     change: Alteration
@@ -19,10 +17,14 @@ class DriftFinding(Stored):
     """Kubernetes keeps no trace of who removed a field or deleted an object."""
     at: str | None = None
     """When that manager last wrote the object."""
+    wanted: str | None = None
+    found: str | None = None
+    """The two values are given only where they cannot be a secret."""
 
     def __str__(self) -> str:
         what = f"{self.object}: {self.field}" if self.field else self.object
-        return f"{what} was {self.change}" + (f" by {self.manager}" if self.manager else "")
+        values = f" ({self.wanted or 'none'} -> {self.found or 'none'})" if self.wanted or self.found else ""
+        return f"{what} was {self.change}" + (f" by {self.manager}" if self.manager else "") + values
 
 
 class Sighting(Stored):

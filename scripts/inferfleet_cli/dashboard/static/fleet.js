@@ -1,8 +1,9 @@
 // Endpoints by regions. The filter, the order and the page are in the URL.
 
 import { h } from "./dom.js";
-import { NONE, count, money, plural, total, totalText, words } from "./format.js";
-import { badge, endpointLink, quiet, replicas, tone } from "./parts.js";
+import { NONE, count, moment, money, plural, total, totalText, words } from "./format.js";
+import { needsCard } from "./needs.js";
+import { badge, command, endpointLink, quiet, regionState, replicas, tone } from "./parts.js";
 
 // Laying out a table is what takes time, so the work is bounded by this and not by the fleet.
 const PAGE_ROWS = 100;
@@ -11,16 +12,30 @@ const WORST_FIRST = [
 ];
 const mostFirst = (field) => (row) => -(total(row.regions, field).sum ?? -1);
 const ORDERS = new Map([
-  ["state", (row) => WORST_FIRST.indexOf(row.state)],
+  ["state", (row) => WORST_FIRST.indexOf(row.state) + (row.need ? 0 : WORST_FIRST.length)],
   ["name", () => 0],
   ["gpus", mostFirst("gpus")],
   ["cost", mostFirst("cost_per_hour")],
 ]);
 
+const STATE_WORDS = new Set(WORST_FIRST.map((state) => state.toLowerCase()));
+const DAY_MS = 86400000;
+
 function matches(row, terms) {
-  const cells = row.regions.map((cell) => `${cell.region} ${cell.state}${cell.drifted ? " drift" : ""}`);
-  const text = [row.name, row.state, words(row.state), row.message, ...cells].join(" ").toLowerCase();
-  return terms.every((term) => text.includes(term));
+  const cells = row.regions.map((cell) => `${cell.cluster ?? ""} ${cell.region} ${regionState(cell)}${driftOf(cell) ? " drift" : ""}`);
+  const text = [row.name, row.state, words(row.state), row.need && words(row.need.kind), row.message, row.namespace, row.image, ...row.labels, ...cells]
+    .join(" ").toLowerCase();
+  // "healthy" is not part of "unhealthy", nor "team=a" of "team=ads".
+  return terms.every((term) => {
+    if (STATE_WORDS.has(term)) return row.state.toLowerCase() === term || row.name.includes(term);
+    return /.=./.test(term) ? row.labels.some((label) => label.toLowerCase() === term) : text.includes(term);
+  });
+}
+
+function driftOf(cell) {
+  if (cell.drifted) return h("span", { class: "tag warn" }, "drift");
+  const lately = Date.now() - Date.parse(cell.drifted_at) < DAY_MS;
+  return lately && h("span", { class: "tag idle", title: moment(cell.drifted_at) }, "drift repaired");
 }
 
 function tiles(rows, all, cells) {
@@ -33,11 +48,15 @@ function tiles(rows, all, cells) {
   };
   const troubled = rows.filter((row) => tone(row.state) === "bad").length;
   const regions = new Set(cells.map((cell) => cell.region)).size;
-  const pods = (field) => count(total(cells, field).sum);
+  const seen = cells.filter((cell) => !cell.stale);
+  // Spare pods in one place do not make up for dead ones in another.
+  const ready = seen.reduce((sum, cell) => sum + Math.min(cell.replicas_ready, cell.replicas_desired), 0);
+  const unseen = total(cells.filter((cell) => cell.stale), "replicas_desired").sum;
+  const asked = `of ${count(total(cells, "replicas_desired").sum)} asked for${unseen ? `; ${count(unseen)} out of sight` : ""}`;
   return h("dl", { class: "tiles" },
     tile("endpoints", "Endpoints", count(rows.length),
       rows.length < all.length ? `of ${count(all.length)}` : `${count(troubled)} failed or unhealthy`),
-    tile("pods", "Replicas ready", pods("replicas_ready"), `of ${pods("replicas_desired")} asked for`),
+    tile("pods", "Replicas ready", count(ready), asked),
     summed("gpus", "GPUs", "gpus", count, `in ${plural(regions, "region")}`),
     summed("cost", "Cost per hour", "cost_per_hour", money, "US dollars"),
   );
@@ -52,7 +71,7 @@ function filters(found, regions, query) {
   const states = WORST_FIRST.filter((state) => state === chosen || having(state));
   const region = query.get("region");
   return h("div", { class: "filters", role: "search" },
-    h("input", { type: "search", name: "q", value: query.get("q") ?? "", placeholder: "Search  ( / )",
+    h("input", { type: "search", name: "q", value: query.get("q") ?? "", placeholder: "Name, team=search, image…  ( / )",
       "aria-label": "Search endpoints", autocomplete: "off", spellcheck: "false" }),
     h("select", { name: "region", "aria-label": "Region" }, h("option", { value: "" }, "All regions"),
       [...new Set([...regions, region].filter(Boolean))].map((one) =>
@@ -69,10 +88,15 @@ function usage(gpus, cost) {
 
 function regionCell(cell) {
   if (!cell) return h("td", { class: "absent" }, NONE);
-  return h("td", { class: "site" },
-    h("span", { class: `dot ${tone(cell.state)}` }, `${replicas(cell)} ${words(cell.state)}`),
+  const state = regionState(cell);
+  const said = { unreachable: `unreachable, was ${replicas(cell)}`, asleep: "asleep" }[state] ?? `${replicas(cell)} ${words(state)}`;
+  const cluster = cell.moving_to ? `→ ${cell.moving_to}` : cell.cluster !== cell.region && cell.cluster;
+  return h("td", { class: "site", "data-region": cell.region },
+    h("span", { class: `dot ${tone(state)}` }, said),
+    cell.checking && h("span", { class: "tag" }, "checking"),
+    cluster && h("span", { class: "tag idle" }, cluster),
     cell.canary && h("span", { class: "tag" }, `canary ${count(cell.canary.weight)}%`),
-    cell.drifted && h("span", { class: "tag warn" }, "drift"),
+    driftOf(cell),
     usage(count(cell.gpus), money(cell.cost_per_hour)),
   );
 }
@@ -82,13 +106,22 @@ const sums = (cells) => [
   h("td", { class: "number" }, totalText(cells, "cost_per_hour", money)),
 ];
 
+// "Updating" would hide that nothing moves until someone acts.
+function shownState(row) {
+  if (row.need && row.state === "UPDATING") return row.need.kind;
+  const onlyUnseen = row.state === "UNHEALTHY" && !row.need && row.regions.some((cell) => cell.stale);
+  return onlyUnseen ? "unreachable" : row.state;
+}
+
 function endpointRow(row, regions) {
   const calm = ["HEALTHY", "STOPPED"].includes(row.state);
   return h("tr", {},
     h("th", { scope: "row" },
       h("a", { href: endpointLink(row.name), class: "row-link", "data-key": `endpoint ${row.name}` }, row.name),
-      !calm && h("small", { title: row.message }, row.message)),
-    h("td", {}, badge(row.state)),
+      h("small", {}, [row.namespace, ...row.labels, row.image].filter(Boolean).join(" · ")),
+      (row.need || !calm) && h("p", {}, row.need?.why ?? row.message),
+      row.need && command(row.need.command)),
+    h("td", { class: "state" }, badge(shownState(row))),
     sums(row.regions),
     regions.map((region) => regionCell(row.regions.find((cell) => cell.region === region))),
   );
@@ -122,9 +155,9 @@ function pager(page, pages) {
 export function fleetView({ endpoints }, query) {
   const title = h("h1", { class: "unseen" }, "Endpoints");
   if (!endpoints.length) return [title, quiet("There are no endpoints yet. Add one with inferfleet apply -f FILE.")];
-  const [region, state] = [query.get("region"), query.get("state")];
   const terms = (query.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
   const regions = [...new Set(endpoints.flatMap((row) => row.regions.map((cell) => cell.region)))].sort();
+  const [region, state] = [query.get("region") || terms.find((term) => regions.includes(term)), query.get("state")];
   const inRegion = (row) => ({ ...row, regions: row.regions.filter((cell) => cell.region === region) });
   const found = (region ? endpoints.map(inRegion).filter((row) => row.regions.length) : endpoints)
     .filter((row) => !terms.length || matches(row, terms));
@@ -137,6 +170,7 @@ export function fleetView({ endpoints }, query) {
   const shown = rows.slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS);
   return [
     title,
+    needsCard(rows),
     tiles(rows, endpoints, cells),
     filters(found, regions, query),
     rows.length ? grid(shown, cells, region ? [region] : regions, order) : quiet("No endpoint matches."),

@@ -53,16 +53,20 @@ function figures({ series, canary, stable }) {
     ], series));
 }
 
-function comparison(one) {
+function comparison(one, passed) {
   const served = one.canary.requests + one.stable.requests > 0;
+  // The last look at a good revision came when there was no stable pod left to compare with.
+  const verdict = passed && one.canary.requests && one.stable.requests ? { outcome: "passed" } : one.verdict;
   return h("div", { class: "comparison", "data-key": `comparison ${one.region}` },
-    h("div", { class: "line" }, h("h3", {}, one.region), badge(one.verdict.outcome), h("span", {}, one.verdict.message)),
+    h("div", { class: "line" }, h("h3", {}, one.region), badge(verdict.outcome), h("span", {}, verdict.message)),
     served && [h("div", { class: "charts" }, MEASURES.map((measure) => chart(one, measure))), figures(one)]);
 }
 
 export function rolloutCard(rollout, inspection) {
+  const passed = ({ region, verdict }) => verdict.outcome !== "failing" &&
+    inspection.waves.some((wave) => wave.progress === "done" && wave.regions.includes(region));
   return card("rollout", "Rollout",
     h("div", { class: "line" }, badge(rollout.phase), code(rollout.revision),
-      h("span", {}, rollout.message), rollout.step > 0 && h("small", {}, `step ${count(rollout.step)}`)),
-    inspection && [waves(inspection, rollout.phase), inspection.comparisons.map(comparison)]);
+      h("span", {}, rollout.message)),
+    inspection && [waves(inspection, rollout.phase), inspection.comparisons.map((one) => comparison(one, passed(one)))]);
 }

@@ -1,6 +1,7 @@
 """What others have done to an endpoint's objects, and whether now is the time to undo it."""
 
-from inferfleet.decide.cluster.drift.ownership import Difference, differences
+from inferfleet.decide.cluster.drift.ownership import Difference, differences, value_at
+from inferfleet.model.base import Json
 from inferfleet.model.failure import clip
 from inferfleet.model.kinds import Objects, Ref
 from inferfleet.model.state.assignment import Assignment
@@ -13,6 +14,15 @@ STRIKES, WITHIN_SWEEPS = 3, 10
 LONGEST_HOLD_SWEEPS = 60
 # These carry out scaling and traffic shifts, so a new assignment sets them whatever the drift policy.
 _STEERING = ("spec.replicas", "spec.rules", "spec.selector", f"data.{ENTRY_FILE}")
+# Any other text may be an env value, or an argument that holds a key.
+_PUBLIC_TEXT = {"f:image", "f:resources", "f:nodeSelector", "f:serviceAccountName", "f:selector"}
+
+
+def _shown(whole: Json, difference: Difference) -> str | None:
+    value = value_at(whole, difference.steps)
+    if isinstance(value, str) and _PUBLIC_TEXT.intersection(difference.steps):
+        return clip(value, 200)
+    return str(value).lower() if isinstance(value, int) else None
 
 
 def findings(assignment: Assignment, written: Objects, live: Objects) -> list[DriftFinding]:
@@ -24,7 +34,13 @@ def findings(assignment: Assignment, written: Objects, live: Objects) -> list[Dr
         else:
             found += [
                 DriftFinding(
-                    object=str(ref), field=clip(one.field, 200), change=one.change, manager=one.manager, at=one.at
+                    object=str(ref),
+                    field=clip(one.field, 200),
+                    change=one.change,
+                    manager=one.manager,
+                    at=one.at,
+                    wanted=_shown(wanted, one),
+                    found=_shown(live[ref], one),
                 )
                 for one in differences(wanted, live[ref])
                 if not policy.ignores(ref.kind.name, one.field)

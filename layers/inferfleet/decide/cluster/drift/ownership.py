@@ -5,6 +5,7 @@ and what those add belongs to nobody. So only fields that changed hands need to 
 """
 
 import copy
+import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -60,6 +61,11 @@ def _child(value: Any, step: str) -> Any:
         key = json.loads(step[2:])
         return next((entry for entry in value if _matches(entry, key)), _ABSENT)
     return _ABSENT
+
+
+def value_at(whole: Json, steps: tuple[str, ...]) -> Any:
+    value = functools.reduce(_child, steps, whole)
+    return None if value is _ABSENT else value
 
 
 def _name(steps: tuple[str, ...]) -> str:

@@ -46,6 +46,8 @@ def region_status(
         replicas_desired=target.replicas if target else 0,
         last_sync="",
         error=condition.cause.message if condition.cause else None,
+        code=condition.cause.code if condition.cause else None,
+        stale=observed.unreachable is not None,
         endpoint_url=_url(snapshot.settings, deployment),
         revision=assignment.promoted,
         canary=_canary(deployment, observed),
@@ -56,6 +58,7 @@ def region_status(
         weights=_weights(record, assignment.promoted, observation),
         scaling=_scaling(deployment, observation) or _cover(allocated.get(cluster)),
         drift=drift_lines(deployment, observation),
+        drifted_at=_time(observation.drift.recent[-1].at) if observation.drift.recent else None,
     )
     return _stamped(snapshot, record, status)
 
@@ -80,6 +83,10 @@ def _stamped(snapshot: Snapshot, record: Endpoint, status: RegionStatus) -> Regi
     if earlier and vars(earlier) == vars(status) | {"last_sync": earlier.last_sync}:
         return earlier
     return status.model_copy(update={"last_sync": snapshot.timestamp})
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _url(settings: Settings, deployment: ClusterDeployment) -> str | None:
@@ -141,7 +148,6 @@ def drift_lines(deployment: ClusterDeployment, observation: Observation) -> list
     drift = observation.drift
     lines = [clip(str(finding), 300) for finding in drift.findings[:SHOWN_FINDINGS]]
     if is_backing_off(deployment, observation):
-        until = datetime.fromtimestamp(drift.held_until, UTC).isoformat(timespec="seconds")
         manager = drift.findings[0].manager or "a controller"
-        lines.insert(0, f"{manager} keeps undoing repairs; backing off until {until}")
+        lines.insert(0, f"{manager} keeps undoing repairs; backing off until {_time(drift.held_until)}")
     return lines
