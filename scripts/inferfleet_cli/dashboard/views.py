@@ -8,7 +8,7 @@ from inferfleet.model.base import Json, as_map, plain_text
 from inferfleet_cli.dashboard.needs import need_of
 
 # What a row shows beside the status.
-LISTED = ("namespace", "labels", "spec.image")
+LISTED = ("namespace", "labels", "spec")
 _COUNTS = ("replicas_ready", "replicas_desired", "cost_per_hour")
 
 

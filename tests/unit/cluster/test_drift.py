@@ -76,7 +76,7 @@ def test_a_repair_follows_the_policy_and_waits_for_the_surveys_word(policy, repo
     edit(only(objects, kinds.DEPLOYMENT), revisionHistoryLimit=9)
     assert changes(assigned.assignment, desired, objects, before, [], {}, NOW).apply == {}
     observation = look(assigned, objects=objects, previous=before)
-    finding = "Deployment gco-inference/llm--a: spec.revisionHistoryLimit was changed by kubectl"
+    finding = "Deployment gco-inference/llm--a: spec.revisionHistoryLimit was changed by kubectl (2 -> 9)"
     assert list(map(str, observation.drift.findings)) == [finding] * reported
     assert bool(changes(assigned.assignment, desired, objects, observation, [], {}, NOW).apply) is repaired
 

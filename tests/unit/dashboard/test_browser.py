@@ -96,7 +96,7 @@ def test_the_keyboard_is_enough_and_an_update_leaves_the_focus_where_it_was(acco
     expect(page.get_by_role("heading", level=1)).to_have_text("chat-b")
     page.keyboard.press("Escape")
     expect(page.get_by_role("searchbox")).to_have_value("chat")
-    expect(page.get_by_role("link", name="chat-b")).to_be_focused()
+    expect(page.locator("#fleet").get_by_role("link", name="chat-b")).to_be_focused()
 
 
 def test_it_says_when_aws_or_the_command_is_out_of_reach_and_keeps_what_it_had(account, client, page):
@@ -176,9 +176,9 @@ def test_peoples_text_stays_text(account, client, page):
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     page.goto("./")
-    expect(names(page)).to_have_text([name, "llm"])
+    expect(names(page)).to_have_text(["llm", name])
     intact()
-    names(page).first.click()
+    names(page).last.click()
     expect(page.get_by_role("heading", level=1)).to_have_text(name)
     expect(page.locator("#regions .error").first).to_have_text(HOSTILE)
     intact()
@@ -231,8 +231,8 @@ def test_the_fleet_says_what_needs_a_person_and_with_which_command(account, page
             "inferfleet doctor",
             "inferfleet cluster list",
             "inferfleet rollout approve chat-approval",
-            "inferfleet rollout resume chat-paused",
             f"inferfleet rollout skip hotfix --in {AP}",
+            "inferfleet rollout resume chat-paused",
             re.compile("inferfleet history embeddings-.*-bad"),
         ]
     )
@@ -245,7 +245,6 @@ def test_the_fleet_says_what_needs_a_person_and_with_which_command(account, page
         cut = "one.scrollWidth > one.clientWidth + 1 || one.getBoundingClientRect().right > innerWidth"
         hidden = f"cells => cells.filter(one => {cut}).length"
         assert page.locator("#fleet tbody :is(th, p, .state)").evaluate_all(hidden) == 0
-        page.screenshot(path=f"/tmp/fleet{width}.png", full_page=True)
     for search, found in {"team=searchlight": ["calm"], "healthy": ["calm"], "no room": ["huge"], EU: ["huge"]}.items():
         page.get_by_role("searchbox").fill(search)
         expect(names(page)).to_have_text(found)

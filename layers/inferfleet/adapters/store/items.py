@@ -50,11 +50,8 @@ class Items:
         return {row.name: row for row in rows}
 
     def scan(self, only: Iterable[str] = ()) -> Iterator[Row]:
-        """`only` names attributes, or paths such as `spec.image`."""
-        paths = [path.split(".") for path in only]
-        names = {f"#{part}": part for path in paths for part in path}
-        expression = ", ".join(".".join(f"#{part}" for part in path) for path in paths)
-        projection = {"ProjectionExpression": expression, "ExpressionAttributeNames": names} if names else {}
+        names = {f"#a{index}": name for index, name in enumerate(only)}
+        projection = {"ProjectionExpression": ", ".join(names), "ExpressionAttributeNames": names} if names else {}
         pages = self._dynamodb.get_paginator("scan").paginate(TableName=self._table, **projection)
         return (Row(found) for page in pages for found in page["Items"])
 

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { NONE, count, moment, money, plural, total, totalText, words } from "./format.js";
 import { needsCard } from "./needs.js";
-import { badge, command, endpointLink, quiet, regionState, replicas, tone } from "./parts.js";
+import { badge, endpointLink, quiet, regionState, replicas, tone } from "./parts.js";
 
 // Laying out a table is what takes time, so the work is bounded by this and not by the fleet.
 const PAGE_ROWS = 100;
@@ -71,7 +71,7 @@ function filters(found, regions, query) {
   const states = WORST_FIRST.filter((state) => state === chosen || having(state));
   const region = query.get("region");
   return h("div", { class: "filters", role: "search" },
-    h("input", { type: "search", name: "q", value: query.get("q") ?? "", placeholder: "Name, team=search, image…  ( / )",
+    h("input", { type: "search", name: "q", value: query.get("q") ?? "", placeholder: "Name, team=a, image  ( / )",
       "aria-label": "Search endpoints", autocomplete: "off", spellcheck: "false" }),
     h("select", { name: "region", "aria-label": "Region" }, h("option", { value: "" }, "All regions"),
       [...new Set([...regions, region].filter(Boolean))].map((one) =>
@@ -108,7 +108,7 @@ const sums = (cells) => [
 
 // "Updating" would hide that nothing moves until someone acts.
 function shownState(row) {
-  if (row.need && row.state === "UPDATING") return row.need.kind;
+  if (["awaiting_approval", "paused", "no_room"].includes(row.need?.kind) && row.state !== "DEPLOY_FAILED") return row.need.kind;
   const onlyUnseen = row.state === "UNHEALTHY" && !row.need && row.regions.some((cell) => cell.stale);
   return onlyUnseen ? "unreachable" : row.state;
 }
@@ -119,8 +119,7 @@ function endpointRow(row, regions) {
     h("th", { scope: "row" },
       h("a", { href: endpointLink(row.name), class: "row-link", "data-key": `endpoint ${row.name}` }, row.name),
       h("small", {}, [row.namespace, ...row.labels, row.image].filter(Boolean).join(" · ")),
-      (row.need || !calm) && h("p", {}, row.need?.why ?? row.message),
-      row.need && command(row.need.command)),
+      (row.need || !calm) && h("p", {}, row.need?.why ?? row.message)),
     h("td", { class: "state" }, badge(shownState(row))),
     sums(row.regions),
     regions.map((region) => regionCell(row.regions.find((cell) => cell.region === region))),
