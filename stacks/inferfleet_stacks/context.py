@@ -21,11 +21,14 @@ def parse_settings(value: object) -> Settings:
     if value is None:
         raise SettingsError(f"No settings: put them under {where} in cdk.json. See docs/install.md.")
     if isinstance(value, str):
+        is_file = value.lower().endswith(".json")
         try:
-            value = json.loads(Path(value).read_bytes() if value.lower().endswith(".json") else value)
+            value = json.loads(Path(value).read_bytes() if is_file else value)
         except OSError as error:
             raise SettingsError(f"The settings' file {value} cannot be read: {error.strerror}") from None
         except ValueError as error:
+            if is_file:
+                raise SettingsError(f"The settings' file {value} is not JSON: {error}") from None
             advice = "The CDK CLI passes only a value's first line, so give a file as `-c inferfleet=settings.json`."
             raise SettingsError(f"The settings under {where} are not JSON: {error}. {advice}") from None
     try:

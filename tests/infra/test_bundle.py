@@ -54,7 +54,7 @@ def test_the_layer_describes_every_service_that_the_functions_name() -> None:
     root = Path(__file__).parents[2]
     files = [*root.glob("lambdas/**/*.py"), *root.glob("layers/inferfleet/*/**/*.py")]
     text = "".join(file.read_text() for file in files if "client" not in file.parts)
-    named = set(re.findall(r'\b_?clients?\((?:[\w.()]+, )?"([a-z0-9-]+)"', text))
+    named = set(re.findall(r'\b(?:_?clients?|aws)\((?:[\w.()]+, )?"([a-z0-9-]+)"', text))
     assert {"elbv2", "dynamodb"} <= named <= set(bundle.SERVICES)
 
 

@@ -2,8 +2,21 @@
 
 import pytest
 
-from tests.simulation.stories import BAD, NEW, NEWER, OLD, change, command, sample, serving, waiting_at
-from tests.simulation.world import AP, EU, US
+from tests.simulation.stories import (
+    BAD,
+    CRASH,
+    NEW,
+    NEWER,
+    OLD,
+    change,
+    command,
+    item,
+    sample,
+    serving,
+    start,
+    waiting_at,
+)
+from tests.simulation.world import AP, EU, US, World
 
 
 def hotfix(regions=(US, EU, AP), image=NEW, rollout=None):
@@ -86,3 +99,13 @@ def test_refusals(regions, region, says):
     _, llm = hotfix(regions)
     command(llm, "skip", region=region)
     assert (llm.status["command"]["accepted"], says in llm.status["command"]["message"]) == (False, True)
+
+
+def test_a_cluster_that_goes_dark_is_not_blamed_for_pods_that_had_failed():
+    world = World()
+    llm = start(world, item(image=CRASH))
+    seen = sample(world, lambda: (llm.state, llm.failure, llm.regions[US].get("stale", False)))
+    world.set_reachable(US, False)
+    llm.set(user_config={"a": 1})
+    world.run(300)
+    assert set(seen) == {("DEPLOY_FAILED", "CRASH_LOOP", False), ("UNHEALTHY", "CLUSTER_UNREACHABLE", True)}

@@ -21,7 +21,7 @@ def test_an_endpoints_life(fleet, tmp_path):
     assert name in [item["endpoint_name"] for item in fleet.cli_json("list")]
     assert endpoint.path in fleet.cli("status", name).stdout
     fleet.cli("stop", name, "--in", EU, "--wait")
-    assert (len(endpoint.pods()), endpoint.has_ready(0, EU)) == (2, True)
+    assert (endpoint.has_ready(0, EU)["region_status"][US]["replicas_ready"], len(endpoint.pods())) == (2, 2)
     assert name in {one["endpoint"] for one in fleet.cli_json("events")}
     fleet.cli("stop", name, "--wait")
     assert endpoint.pods() == []
