@@ -96,6 +96,7 @@ class Proofs:
         """`items` are those that may be in force, and `images` has the image of each revision in a cluster."""
         self.first |= anew
         self._of_earlier_lives |= {self.stable, self.previous} if anew else set()
+        self._note_restart_of_no_pods(endpoint, items, images)
         for revision in filter(None, [*images, endpoint.status.get("revision")]):
             self.by_revision.setdefault(revision, Proof())
         for revision, proof in self.by_revision.items():
@@ -107,6 +108,14 @@ class Proofs:
         if revision != self.stable and revision in images and self.has_passed(revision, images[revision], endpoint):
             self.previous, self.stable = self.stable, revision
             self.by_revision[revision].skipped = True
+
+    def _note_restart_of_no_pods(self, endpoint, items, images):
+        """A restart of regions that run nothing is over at once, and they later start on its revision."""
+        revision, specs = endpoint.status.get("revision"), [item.get("spec", {}) for item in filter(None, items)]
+        if revision and revision not in images and self.stable in images and endpoint.phase not in ACTIVE_PHASES:
+            same = [spec.get("restart") for spec in specs if spec.get("image") == images[self.stable]]
+            if any(isinstance(named, dict) and not any(map(endpoint.pods, named)) for named in same):
+                self._granted.add(revision)
 
     def has_passed(self, revision, image, endpoint):
         proof = self.by_revision[revision]

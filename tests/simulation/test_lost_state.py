@@ -228,3 +228,24 @@ def test_a_restored_table_gives_no_path_back_that_another_endpoint_has_now(route
     world.run(900)
     assert (first.objects(US), second.ready(US)) == ([], [OLD])
     assert "still routes /x/v1 to endpoint second" in first.status["message"]
+
+
+def test_a_restore_from_before_an_evacuation_starts_the_region_again():
+    world, llm = serving((US, EU))
+    backup, seen = world.state.backup(), sample(world, lambda: llm.status["message"])
+    world.order_cluster(US, "evacuate")
+    world.run(600)
+    assert not llm.objects(US)
+    world.restore_table(backup)
+    world.settle()
+    assert (llm.ready(US), [message for message in seen if "keeps undoing" in message]) == ([OLD], [])
+
+
+@pytest.mark.parametrize(("mode", "ready"), [("repair", [OLD]), ("report", [])])
+def test_an_endpoint_whose_objects_were_all_deleted_is_repaired_like_any_drift(mode, ready):
+    world = World()
+    llm = start(world, item(drift=mode))
+    for live in llm.objects(US):
+        world.clusters[US].remove(live["kind"], live)
+    world.run(130)
+    assert (llm.ready(US), llm.state) == (ready, "HEALTHY" if ready else "UNHEALTHY")

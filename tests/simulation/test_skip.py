@@ -109,3 +109,18 @@ def test_a_cluster_that_goes_dark_is_not_blamed_for_pods_that_had_failed():
     llm.set(user_config={"a": 1})
     world.run(300)
     assert set(seen) == {("DEPLOY_FAILED", "CRASH_LOOP", False), ("UNHEALTHY", "CLUSTER_UNREACHABLE", True)}
+
+
+@pytest.mark.parametrize("router", [False, True])
+def test_a_region_that_was_evacuated_in_the_dark_serves_on_while_it_catches_up(router):
+    world = World(router=router)
+    llm = start(world, item((US, EU)))
+    world.set_reachable(US, False)
+    world.run(300)
+    world.order_cluster(US, "evacuate")
+    world.run(600)
+    change(llm, image=NEW)
+    served = sample(world, lambda: sum(llm.share(US, image) for image in set(llm.ready(US))))
+    world.order_cluster(US, "uncordon")
+    back(world)
+    assert (set(served), llm.ready(US)) == ({100}, [NEW])

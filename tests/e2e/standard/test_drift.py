@@ -4,7 +4,7 @@ import subprocess
 from inferfleet.model import kinds
 from inferfleet.model.kinds import BUDGET, DEPLOYMENT, ROUTE, SERVICE
 from inferfleet_sandbox.load import repeating
-from inferfleet_sandbox.remote import until
+from inferfleet_sandbox.remote import NAMESPACE, until
 from tests.e2e.harness import EU, US, V1, V2
 from tests.e2e.webhook import mutating
 
@@ -218,3 +218,13 @@ def test_plan_shows_what_a_file_would_do_and_does_nothing(fleet):
     markdown = fleet.cli("plan", "-f", "-", "--exit-code", "-o", "markdown", stdin=newer, code=3).stdout
     assert all(part in markdown for part in ("1 to change", f" -> {V2}", "USD an hour", f"then {US}: "))
     assert (specs(endpoint), endpoint.objects(kinds.DEPLOYMENT, EU)) == (before, [])
+
+
+def test_an_endpoint_whose_objects_were_all_deleted_comes_back(fleet):
+    endpoint = fleet.serving()
+    before = endpoint.pod_ids()
+    for kind in (ROUTE, SERVICE, BUDGET, DEPLOYMENT):
+        for live in endpoint.objects(kind):
+            fleet.clusters[US].request("DELETE", f"{kind.path(NAMESPACE)}/{live['metadata']['name']}")
+    until(lambda: endpoint.pod_ids() - before)
+    endpoint.has_ready(1)

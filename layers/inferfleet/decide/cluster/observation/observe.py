@@ -144,7 +144,7 @@ def observe(
         scaled=collected.scaled,
         eviction=pending_eviction(work, pods, revisions, collected.draining_nodes, previous.eviction, now),
         bill=_bill(work, pods, collected.nodes, previous.bill),
-        drift=drift.but(repair=False) if absent else drift,
+        drift=drift,
         changed_at=previous.changed_at,
     )
     return previous if observation == previous else observation.model_copy(update={"changed_at": now})

@@ -4,7 +4,8 @@ from inferfleet.decide.control.discovery import promoted_of, regions_in
 from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.rollout.shares import EPSILON
 from inferfleet.decide.control.snapshot import Snapshot
-from inferfleet.model.state.assignment import Assignment
+from inferfleet.model.state.assignment import Assignment, RevisionAssignment
+from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import Found
 from inferfleet.model.state.router import RouterAssignment
 
@@ -34,6 +35,28 @@ def adopted(assignment: Assignment, found: list[Found]) -> Assignment:
         promoted=promoted,
         issued=sorted({one.generation for one in found}),
         router=RouterAssignment() if promoted_of(found).routed else None,
+    )
+
+
+def taken_back(assignment: Assignment, record: Endpoint, observed: ObservedState) -> Assignment:
+    """A cluster that is wanted again, and was too dark to hear of its removal, keeps what serves there for now."""
+    if assignment.kept or not observed.unreachable:
+        return assignment
+    known = record.accepted.revisions
+    serving = [
+        one.revision
+        for one in assignment.revisions
+        if observed.of(one.revision).ready
+        and record.releases.outcome(one.revision) in ("completed", "rolled_back")
+        and one.revision in known
+        and known[one.revision].renderable
+    ]
+    if not serving:
+        return assignment
+    last = max(serving, key=lambda revision: observed.of(revision).ready)
+    kept = RevisionAssignment(revision=last, replicas=observed.of(last).replicas, weight=100, served=True)
+    return assignment.but(
+        revisions=[kept if one.revision == last else one for one in assignment.revisions], promoted=last
     )
 
 

@@ -94,6 +94,7 @@ def _next(
         deployment = deployment.but(probe=False)
     deployment = _with_allocation(snapshot, record, cluster, deployment)
     if target := target_of(record, cluster, deployment):
+        deployment = deployment.but(assignment=generations.taken_back(deployment.assignment, record, observed))
         still_stopped = deployment.scaled_to_zero and record.allocations.clusters[cluster].replicas > 0
         deployment = deployment.but(scaled_to_zero=not target.replicas and (still_stopped or not record.running))
         deployment = with_shortage(deployment, target, observed, record.releases.active)
