@@ -114,6 +114,8 @@ OPENINGS = {
     "restarting one region": [("target_regions", [US, EU]), ("spec.restart", {EU: "1"})],
     "behind a stalled balancer": [("target_regions", [EU]), ("spec.image", NEW), ("harm the balancer", 1)],
     "frozen": [("freeze", 0), ("spec.image", NEW)],
+    "emptied": [("delete the objects", 0)],
+    "emptied in mid-rollout": [("spec.image", NEW), ("delete the objects", 0)],
     "with a sick pod": [("sicken a pod", 0)],
     "rolling out past a crash loop": [("crash a pod", 0), ("spec.image", NEW)],
 }
@@ -184,6 +186,16 @@ def _delete_jobs(world, cluster, _):
         cluster.remove("Job", job)
 
 
+def _delete_objects(world, cluster, _):
+    """All of one endpoint's at once, as when a cluster is rebuilt."""
+    endpoint = world.endpoint("chat")
+    for pod in endpoint.pods(cluster.id):
+        cluster.kill(pod)
+    for live in endpoint.objects(cluster.id):
+        cluster.remove(live["kind"], live)
+    world.disturb()
+
+
 def _check_pods(world, number):
     """`inferfleet check`, whose caller goes away before the answer."""
     world.product.enter()
@@ -240,6 +252,7 @@ CLUSTER_FAULTS = {
     "harm the balancer": _harm_the_balancer,
     "block the checks": _block_checks,
     "delete the Jobs": _in_a_cluster(_delete_jobs),
+    "delete the objects": _in_a_cluster(_delete_objects),
     "change the load": _set_load,
     "stop the executions": lambda world, _: world.executions.end_all("ABORTED"),
     "turn the router": _turn_the_router,
