@@ -42,8 +42,6 @@ class Account:
     def store(self, world):
         if world.endpoint().item:
             self.put(world.endpoint().item)
-        else:
-            self.dynamodb.delete_item(TableName=ENDPOINTS, Key={"endpoint_name": {"S": NAME}})
         for row in world.state.rows():
             if not row["pk"]["S"].startswith(Partition.ANALYSIS):
                 self.dynamodb.put_item(TableName=STATE, Item=compressed(row))

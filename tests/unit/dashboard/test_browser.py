@@ -1,5 +1,6 @@
 import re
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from botocore.exceptions import EndpointConnectionError
@@ -262,23 +263,29 @@ def test_spare_pods_hide_no_dead_ones_and_sleep_and_repairs_show(account, page):
     expect(page.get_by_role("row", name="surging")).to_contain_text("drift repaired")
 
 
-def test_an_ended_rollout_shows_what_it_did_and_a_deleted_endpoint_its_way_back(account, page):
-    world = updated({"image": CRASH}, steps=[{"weight": 10}])
-    account.store(world)
+def test_a_revision_that_never_started_is_not_called_stable(account, page):
+    account.store(updated({"image": CRASH}))
     page.goto("./#/endpoint?name=llm")
-    expect(page.locator(".facts")).to_contain_text("Revision")
-    assert "Stable revision" not in page.inner_text(".facts")
+    expect(page.locator(".facts dt", has_text="revision")).to_have_text("Revision")
+
+
+def test_an_ended_rollout_shows_the_steps_that_it_took(account, page):
+    world = updated({"image": NEW}, {"image": BAD}, steps=[{"weight": 10}, {"weight": 50}])
     with simulated():
-        world.endpoint().put(stories.item())
-        world.settle()
-        world.endpoint().put(stories.item(rollout={"steps": [{"weight": 10}, {"weight": 50}]}, image=BAD))
-        world.settle()
         world.endpoint().edit(rollout={"steps": [{"weight": 33}]})
         world.settle()
-        account.store(world)
-        expect(page.locator(".facts")).to_contain_text("Stable revision")
-        expect(page.locator(".steps li")).to_have_text(["10%"])
+    account.store(world)
+    page.goto("./#/endpoint?name=llm")
+    expect(page.locator(".facts")).to_contain_text("Stable revision")
+    expect(page.locator(".steps li")).to_have_text(["10%"])
+
+
+def test_a_deleted_endpoint_names_its_way_back(account, page, monkeypatch):
+    world = updated({"image": NEW})
+    with simulated():
         world.endpoint().edit(desired_state="deleted")
         world.settle()
     account.store(world)
+    monkeypatch.setattr(sources, "time", SimpleNamespace(time=lambda: world.now))
+    page.goto("./#/endpoint?name=llm")
     expect(page.locator("main")).to_contain_text("inferfleet restore llm brings it back")
