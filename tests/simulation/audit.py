@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.simulation import intent
-from tests.simulation.cluster import WORKLOADS, Loss, Write, image_of
+from tests.simulation.cluster import WORKLOADS, Loss, Removal, Write, image_of
 from tests.simulation.dynamodb import plain
 from tests.simulation.endpoint import UserWrite, region_of
 from tests.simulation.jobs import Checked
@@ -196,6 +196,7 @@ class Audit:
     def _follow(self):
         world = self.world
         written = {(label(one.after or one.before, INSTANCE), one.region) for one in self.recent(Write)}
+        written |= set(self.recent(Removal))
         for name, endpoint in world.endpoints.items():
             past, images = self.pasts[name], {}
             for region, cluster in world.clusters.items():

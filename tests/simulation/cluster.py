@@ -40,6 +40,13 @@ class HttpError(Exception):
     """Its arguments are the status and the API server's message."""
 
 
+class Removal(NamedTuple):
+    """Someone else deleted an object of this endpoint."""
+
+    endpoint: str
+    region: str
+
+
 class Write(NamedTuple):
     """A write through the API. `before` is None for a creation, and `after` for a deletion."""
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tests.simulation.cluster import Removal
 from tests.simulation.promises import STARTUP_SECONDS, SURGE_WAIT_SECONDS
 from tests.simulation.routers import KeyChange
 from tests.simulation.stories import (
@@ -193,6 +194,7 @@ def _delete_objects(world, cluster, _):
         cluster.kill(pod)
     for live in endpoint.objects(cluster.id):
         cluster.remove(live["kind"], live)
+    world.record(Removal(endpoint.name, cluster.id))
     world.disturb()
 
 

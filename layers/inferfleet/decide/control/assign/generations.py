@@ -4,6 +4,7 @@ from inferfleet.decide.control.discovery import promoted_of, regions_in
 from inferfleet.decide.control.observed import ObservedState
 from inferfleet.decide.control.rollout.shares import EPSILON
 from inferfleet.decide.control.snapshot import Snapshot
+from inferfleet.model.base import as_map
 from inferfleet.model.state.assignment import Assignment, RevisionAssignment
 from inferfleet.model.state.endpoint import Endpoint
 from inferfleet.model.state.observation import Found
@@ -64,7 +65,8 @@ def _may_start(snapshot: Snapshot, cluster: str) -> bool:
     """While the item is refused, a restored record is in force, and may have a region that the item has since left."""
     if snapshot.item is None:
         return False
-    named = regions_in(snapshot.item, "target_regions")
+    placement = as_map(snapshot.item.get("placement"))
+    named = regions_in(snapshot.item, "target_regions") or regions_in(placement, "allowed_regions")
     return not named or snapshot.clusters[cluster].region in named
 
 
