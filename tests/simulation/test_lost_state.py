@@ -249,3 +249,16 @@ def test_an_endpoint_whose_objects_were_all_deleted_is_repaired_like_any_drift(m
         world.clusters[US].remove(live["kind"], live)
     world.run(130)
     assert (llm.ready(US), llm.state) == (ready, "HEALTHY" if ready else "UNHEALTHY")
+
+
+def test_a_restored_record_starts_nothing_where_a_new_placement_does_not_allow_it():
+    world = priced_world()
+    llm = start(world, item())
+    backup = world.state.backup()
+    llm.edit(desired_state="deleted")
+    world.settle()
+    world.restore_table(backup)
+    world.run(300)
+    there = sample(world, lambda: len(llm.pods(US)))
+    start(world, placed_item({"allowed_regions": [EU]}))
+    assert (any(there), llm.ready(EU)) == (False, [OLD, OLD])
