@@ -55,8 +55,10 @@ def scale(connect: Connect, name: str, count: int | None, replicas: int | None, 
     if len(given := {one for one in (count, replicas) if one is not None}) != 1:
         raise click.UsageError("give one number of replicas")
     client, count = connect(), given.pop()
-    written = regional.scale(client, name, regions, count) if regions else client.scale(name, count)
-    if not regions:
+    if regions:
+        written = regional.scale(client, name, regions, count)
+    else:
+        written = client.scale(name, count)
         _name_own_counts(client, name)
     report(client, [written], **how)
 
@@ -93,8 +95,10 @@ def start(connect: Connect, name: str, regions: list[str], **how: Any) -> None:
     from inferfleet.client import regional
     from inferfleet_cli.outcome import report
 
-    written = regional.scale(connect(), name, regions, None) if regions else connect().start(name)
-    if not regions:
+    if regions:
+        written = regional.scale(connect(), name, regions, None)
+    else:
+        written = connect().start(name)
         _name_own_counts(connect(), name)
     report(connect(), [written], **how)
 

@@ -208,9 +208,9 @@ def _within(folder: Path) -> Iterator[Path]:
 
 def _misplaced(item: Json) -> Iterator[str]:
     """On a stored item, as `get` prints it, such an attribute is another system's."""
-    for parent, model in (
-        (("spec", Spec), ("rollout", RolloutPolicy)) if "updated_at" not in item and "status" not in item else ()
-    ):
+    if "updated_at" in item or "status" in item:
+        return
+    for parent, model in (("spec", Spec), ("rollout", RolloutPolicy)):
         fields = (name for name in item if name in model.model_fields and name not in Item.model_fields)
         yield from (f"{name}: belongs under {parent}, and does nothing here" for name in fields)
 

@@ -23,8 +23,9 @@ def _surplus(connect: Connect, items: "list[Json]", selector: str | None, *, pru
         raise click.UsageError("give --prune and --selector together: the selector says what these files own")
     if selector is None:
         return []
+    owns = selection.selects(selector)
     # A selector that misses the folder's own endpoints is probably another folder's.
-    if strangers := [item["endpoint_name"] for item in items if not selection.selects(selector)(item)]:
+    if strangers := [item["endpoint_name"] for item in items if not owns(item)]:
         raise InferfleetError(f"the labels of {', '.join(strangers)} do not match {selector}; nothing was changed")
     return selection.surplus(connect(), selector, {item["endpoint_name"] for item in items})
 

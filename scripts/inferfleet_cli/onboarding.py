@@ -67,7 +67,7 @@ def init(
         clusters=clusters,
         namespaces=namespaces,
         gateway={"name": name, "namespace": namespace, "controller": controller} if gateway else None,
-        choose=_ask_for_clusters if sys.stdin.isatty() else None,
+        choose=_ask_for_clusters if options.on_a_terminal() else None,
     )
     files = [str(file) for file in scaffold.write_app(directory, draft.settings, overwrite=force)]
     notes = draft.notes + ([] if find_spec("aws_cdk") else ["the app needs inferfleet's `cdk` extra; install it"])

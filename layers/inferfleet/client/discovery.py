@@ -8,7 +8,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-from inferfleet.adapters.aws.clients import client, paginated
+from inferfleet.adapters.aws.clients import client, error_code, paginated
 from inferfleet.client.errors import InferfleetError
 from inferfleet.model.base import Json
 from inferfleet.model.resources import READ_ALIAS, prefix
@@ -30,7 +30,7 @@ def operate(session: boto3.Session, region: str, installation: str, request: Jso
     try:
         answer = functions.invoke(FunctionName=name, Payload=payload)
     except ClientError as error:
-        if error.response["Error"].get("Code") != "AccessDeniedException":
+        if error_code(error) != "AccessDeniedException":
             raise
         try:
             answer = functions.invoke(FunctionName=f"{name}:{READ_ALIAS}", Payload=payload)

@@ -1,6 +1,6 @@
 """Changes to some of an endpoint's regions, which leave the others as they are."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError
@@ -9,15 +9,18 @@ from inferfleet.model.api.item import KEY, Item, desired_state
 from inferfleet.model.base import Json, as_map
 
 
+def require_regions(name: str, regions: Sequence[str], present: Collection[str]) -> None:
+    if stray := [region for region in regions if region not in present]:
+        raise InferfleetError(f"{name} is not in {', '.join(stray)}; it is in {', '.join(present) or 'no region'}")
+
+
 def _scoped(stored: Json, regions: Sequence[str]) -> Item:
     name, (item, problems) = stored[KEY], check(stored, None)
     if desired_state(stored) == "deleted":
         raise InferfleetError(f"{name} is being deleted")
     if item is None:
         raise InferfleetError(f"the item of {name} is not valid: {'; '.join(problems)}")
-    present = item.target_regions or list(as_map(stored.get("region_status")))
-    if stray := [region for region in regions if region not in present]:
-        raise InferfleetError(f"{name} is not in {', '.join(stray)}; it is in {', '.join(present) or 'no region'}")
+    require_regions(name, regions, item.target_regions or as_map(stored.get("region_status")))
     return item
 
 

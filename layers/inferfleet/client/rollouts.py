@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from inferfleet.client.endpoints import Client, Written
 from inferfleet.client.errors import InferfleetError, NotFoundError
+from inferfleet.client.regional import require_regions
 from inferfleet.decide.render.spec_diff import Difference, spec_differences
 from inferfleet.model.api.rollout import Command, CommandAction
 from inferfleet.model.api.spec import EVERYWHERE
@@ -75,8 +76,7 @@ def restart(client: Client, name: str, regions: Sequence[str] = ()) -> Written:
     """Replaces the pods in these regions, or in all, by a rollout of what they run."""
     present, record = client.get(name).get("region_status") or {}, client.state.endpoint(name)
     accepted, stable = record.accepted, record.releases.stable
-    if stray := [region for region in regions if region not in present]:
-        raise InferfleetError(f"{name} is not in {', '.join(stray)}; it is in {', '.join(present) or 'no region'}")
+    require_regions(name, regions, present)
     if accepted.refusal or accepted.intent is None:
         raise InferfleetError(f"the item of {name} has not been accepted; see `inferfleet status {name}`")
     if stable and accepted.origin(accepted.intent.revision) != accepted.origin(stable):
